@@ -1,0 +1,1 @@
+"""Messages and stubs generated from protos/steerq/v1 by `make generate`."""

@@ -1,0 +1,1 @@
+"""Group commit, watchers, turn dispatch, leases and expiry."""

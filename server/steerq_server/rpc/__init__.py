@@ -1,0 +1,1 @@
+"""The gRPC servicers, authentication and error mapping."""

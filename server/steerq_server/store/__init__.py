@@ -1,0 +1,1 @@
+"""Tables, migrations, the read and the write, and the embedded Postgres."""

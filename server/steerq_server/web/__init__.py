@@ -1,0 +1,1 @@
+"""HTTP/JSON, metrics and the console."""
