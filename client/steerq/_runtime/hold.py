@@ -1,0 +1,101 @@
+"""What this process knows of one run that it holds."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+
+import grpc
+
+from steerq._errors import RunStopped, SteerqError
+from steerq._transport import Signal
+from steerq.v1 import frames_pb2, message_pb2, session_pb2
+
+
+class Hold:
+    def __init__(self, session_id: str, run_id: str, hold_id: str, changed: Signal) -> None:
+        self.session_id = session_id
+        self.run_id = run_id
+        self.hold_id = hold_id
+        self.changed = changed
+        self.run = session_pb2.Run()
+        self.ending: session_pb2.RunEnding | None = None
+        self.resumed = False
+
+        self.turn: list[message_pb2.Message] = []
+        self.inbox: deque[message_pb2.Message] = deque()
+        """Claimed steers that no pull has returned yet."""
+        self.unsaved: dict[str, frames_pb2.Handout] = {}
+        self._seen: set[tuple[str, int]] = set()
+        self.steers_waiting = False
+        self.preempt = False
+
+        self.pausing = False
+        self.paused = False
+        self.stop: tuple[str, str] | None = None
+        """The message and reason of why the handler must stop."""
+        self.on_stop: Callable[[], None] | None = None
+        self.abandoned = False
+        """This process gave the run up, so it ends as abandoned whatever its handler does."""
+        self.finished = False
+        """There is nothing left to finish: the finish is on its way, or the run is not ours."""
+        self.failure: SteerqError | None = None
+        """The service will not have this client back, and the run's caller should know."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.session_id, self.run_id
+
+    def receive(self, messages: Iterable[message_pb2.Message], *, first: bool = False) -> None:
+        """Takes in what a reply hands out. An attach repeats what is unconfirmed: skip that."""
+        for message in messages:
+            if (key := (message.id, message.attempt)) in self._seen:
+                continue
+            self._seen.add(key)
+            if message.state == message_pb2.MESSAGE_STATE_INJECTED:
+                index = message.index if message.HasField("index") else None
+                self.unsaved[message.id] = frames_pb2.Handout(
+                    message_id=message.id, attempt=message.attempt, index=index
+                )
+            elif first and not message.boundary:
+                self.turn.append(message)
+            else:
+                self.inbox.append(message)
+
+    def forget(self, handouts: Iterable[frames_pb2.Handout]) -> None:
+        """The service has settled these, so no attach will repeat them."""
+        self._seen.difference_update((each.message_id, each.attempt) for each in handouts)
+
+    def take(self, limit: int, max_bytes: int) -> list[message_pb2.Message]:
+        taken: list[message_pb2.Message] = []
+        size = 0
+        while self.inbox and not (limit and len(taken) == limit):
+            if max_bytes:
+                size += self.inbox[0].ByteSize()
+                if taken and size > max_bytes:
+                    break
+            taken.append(self.inbox.popleft())
+        return taken
+
+    def let_go(self) -> None:
+        """The run is paused, which released its claimed steers."""
+        self.pausing, self.paused = False, True
+        self.inbox.clear()
+        self.steers_waiting = self.preempt = False
+
+    def halt(self, message: str, reason: str) -> None:
+        """Tells the handler to stop. The first cause stands."""
+        if self.stop is None:
+            self.stop = message, reason
+            if self.on_stop:
+                self.on_stop()
+        self.changed.notify()
+
+    def abandon(self, message: str, reason: str) -> None:
+        if not self.finished:
+            self.abandoned = True
+            self.halt(message, reason)
+
+    def stopped_error(self) -> RunStopped:
+        message, reason = self.stop or ("The run is over.", "RUN_ENDED")
+        return RunStopped(
+            message, reason, grpc.StatusCode.FAILED_PRECONDITION, {"run_id": self.run_id}
+        )

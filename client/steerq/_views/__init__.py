@@ -1,0 +1,1 @@
+"""What the SDK returns: flat, typed, read-only values."""
