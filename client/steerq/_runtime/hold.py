@@ -69,7 +69,7 @@ class Hold:
         size = 0
         while self.inbox and not (limit and len(taken) == limit):
             if max_bytes:
-                size += self.inbox[0].ByteSize()
+                size += self.inbox[0].payload.ByteSize()
                 if taken and size > max_bytes:
                     break
             taken.append(self.inbox.popleft())

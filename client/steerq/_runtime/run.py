@@ -334,7 +334,7 @@ def _remainder(frame: pb.PullFrame, hold: Hold) -> pb.PullFrame | None:
     if not hold.inbox:
         return frame
     count = frame.limit - len(hold.inbox)
-    size = frame.max_bytes - sum(each.ByteSize() for each in hold.inbox)
+    size = frame.max_bytes - sum(each.payload.ByteSize() for each in hold.inbox)
     if (frame.limit and count <= 0) or (frame.max_bytes and size <= 0):
         return None
     return pb.PullFrame(
