@@ -1,0 +1,211 @@
+"""Handing messages out, and hearing what became of them: pull, ack, release and reject."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from steerq.v1 import session_pb2
+from steerq.v1.frames_pb2 import Handout, Reply
+from steerq.v1.message_pb2 import MESSAGE_KIND_PROMPT
+from steerq.v1.session_pb2 import RUN_STATE_CLOSING, RUN_STATE_RUNNING, Run
+from steerq_server.rules import limits
+from steerq_server.rules.context import Context, Outcome
+from steerq_server.rules.entry import (
+    CANCELLED,
+    CLAIMED,
+    DELIVERED,
+    FAILED,
+    HANDED_OUT,
+    INJECTED,
+    QUEUED,
+    STEERING,
+    WAITING,
+    Entry,
+    changed,
+)
+from steerq_server.rules.errors import Refusal
+from steerq_server.rules.frames import Frame, answer
+from steerq_server.rules.session import Session
+from steerq_server.rules.steerability import unsupported
+from steerq_server.rules.validation import check_count, check_reason
+
+
+def claim_turn(session: Session, run_id: str) -> list[Entry]:
+    """All the send-now messages in the order sent, else the first entry that is not held."""
+    if session.send_now_count:
+        turn = sorted(entry for entry in session.scan(QUEUED) if entry.head.send_now)
+    else:
+        turn = [next(entry for entry in session.scan(QUEUED) if not entry.head.held)]
+    return [_claim(session, entry, run_id, boundary=0) for entry in turn]
+
+
+def _claim(session: Session, entry: Entry, run_id: str, boundary: int) -> Entry:
+    head = entry.head
+    claimed = entry.but(
+        state=CLAIMED,
+        attempt=head.attempt + 1,
+        run_id=run_id,
+        boundary=boundary,
+        # Within a run, positions follow the order in which messages joined it.
+        position=session.back() if head.state == QUEUED else head.position,
+        steered=head.steered or boundary > 0,
+    )
+    return session.put(claimed)
+
+
+class Pull(Frame):
+    def run(self, session: Session, context: Context) -> Outcome:
+        run = self.held_run(session)
+        if run.state == session_pb2.RUN_STATE_STOPPING:
+            return answer(session)
+        chosen = self._choose(session, run)
+        state = RUN_STATE_CLOSING if self.frame.pull.final and not chosen else RUN_STATE_RUNNING
+        if not chosen and state == run.state:
+            return answer(session)
+
+        if state != run.state:
+            run = changed(run, state=state, state_since=context.timestamp)
+        if chosen:
+            run = changed(run, boundary=run.boundary + 1)
+            cause = session_pb2.EVENT_KIND_STEER_CLAIMED
+        elif state == RUN_STATE_CLOSING:
+            cause = session_pb2.EVENT_KIND_RUN_CLOSING
+        else:
+            cause = session_pb2.EVENT_KIND_RUN_REOPENED
+        claimed = [_claim(session, entry, run.id, run.boundary) for entry in chosen]
+        session.run = run
+        session.record(cause, context, run=run)
+        return answer(session, claimed)
+
+    def _choose(self, session: Session, run: Run) -> list[Entry]:
+        pull = self.frame.pull
+        candidates = session.scan(STEERING)
+        if pull.include_queued:
+            candidates = chain(candidates, _queued_that_could_run(session, run))
+        chosen: list[Entry] = []
+        size = 0
+        for entry in candidates:
+            size += entry.body.size
+            if chosen and (len(chosen) == pull.limit or 0 < pull.max_bytes < size):
+                break
+            chosen.append(entry)
+        return chosen
+
+
+def _queued_that_could_run(session: Session, run: Run) -> Iterator[Entry]:
+    if session.paused:
+        return
+    for entry in session.scan(QUEUED):
+        if not entry.head.held:
+            payload = entry.payload
+            if payload.kind != MESSAGE_KIND_PROMPT or unsupported(run, payload):
+                return
+            yield entry
+
+
+class _Report(Frame):
+    """A frame that names messages which the run was handed."""
+
+    def report_on(self, handouts: Sequence[Handout]) -> None:
+        check_count("messages", handouts, limits.OPEN_MESSAGES)
+        self.handouts = {handout.message_id: handout for handout in handouts}
+
+    def matching(self, session: Session, states: Sequence[int]) -> list[Entry]:
+        """The named messages that are in one of these states, at the named attempt."""
+        return [
+            entry
+            for message_id, handout in self.handouts.items()
+            if (entry := session.entries.get(message_id))
+            and entry.head.state in states
+            and entry.head.attempt == handout.attempt > 0
+        ]
+
+    def skipped(self, matched: list[Entry]) -> list[str]:
+        if len(matched) == len(self.handouts):
+            return []
+        ids = {entry.id for entry in matched}
+        return [each[: limits.ID_BYTES] for each in self.handouts if each not in ids]
+
+
+class Ack(_Report):
+    def validate(self) -> None:
+        self.report_on(self.frame.ack.messages)
+
+    def run(self, session: Session, context: Context) -> Outcome:
+        saved = self.frame.ack.saved
+        try:
+            self.held_run(session)
+        except Refusal:
+            # The history has them, so handing them out again would only repeat them.
+            late = self.matching(session, WAITING) if saved else []
+            if not late:
+                raise
+            self._acknowledge(session, context, late)
+            reply = Reply(
+                revision=session.revision,
+                state=session_pb2.RUN_STATE_ENDED,
+                skipped_ids=self.skipped(late),
+            )
+            return Outcome(session.revision, reply=reply)
+
+        entries = self.matching(session, HANDED_OUT if saved else (CLAIMED,))
+        if entries:
+            self._acknowledge(session, context, entries)
+        return answer(session, skipped_ids=self.skipped(entries))
+
+    def _acknowledge(self, session: Session, context: Context, entries: list[Entry]) -> None:
+        for entry in entries:
+            handout = self.handouts[entry.id]
+            place = {"index": handout.index} if handout.HasField("index") else {}
+            if self.frame.ack.saved:
+                session.put(entry.closed(DELIVERED, run_id=self.run_id, **place))
+            else:
+                session.put(entry.but(state=INJECTED, **place))
+
+        new = [entry for entry in entries if entry.head.state != INJECTED]
+        if any(entry.head.boundary for entry in new):
+            cause = session_pb2.EVENT_KIND_STEER_APPLIED
+        elif new:
+            cause = session_pb2.EVENT_KIND_TURN_ACKNOWLEDGED
+        else:
+            cause = session_pb2.EVENT_KIND_MESSAGES_SAVED
+        session.record(cause, context)
+
+
+class Release(_Report):
+    def validate(self) -> None:
+        self.report_on(self.frame.release.messages)
+
+    def run(self, session: Session, context: Context) -> Outcome:
+        self.held_run(session)
+        entries = self.matching(session, HANDED_OUT)
+        if entries:
+            release(session, entries)
+            session.record(session_pb2.EVENT_KIND_MESSAGES_RELEASED, context)
+        return answer(session, skipped_ids=self.skipped(entries))
+
+
+def release(session: Session, entries: list[Entry]) -> None:
+    front = iter(session.front(sum(entry.is_turn for entry in entries)))
+    for entry in sorted(entries, key=lambda each: each.head.position):
+        uncounted = entry.head.max_attempts + 1
+        if session.clear_leftovers:
+            session.put(entry.closed(CANCELLED))
+        elif entry.is_turn:
+            session.put(entry.requeued(next(front), max_attempts=uncounted))
+        else:
+            session.put(entry.but(state=STEERING, index=None, max_attempts=uncounted))
+
+
+class Reject(_Report):
+    def validate(self) -> None:
+        self.report_on(self.frame.reject.messages)
+        self.reason = check_reason(self.frame.reject.reason) or "The runtime rejected it."
+
+    def run(self, session: Session, context: Context) -> Outcome:
+        self.held_run(session)
+        entries = self.matching(session, HANDED_OUT)
+        if entries:
+            for entry in entries:
+                session.put(entry.closed(FAILED, failure_reason=self.reason))
+            session.record(session_pb2.EVENT_KIND_MESSAGES_REJECTED, context)
+        return answer(session, skipped_ids=self.skipped(entries))
