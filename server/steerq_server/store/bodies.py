@@ -1,0 +1,63 @@
+"""Finds the payloads that go with heads, at the version that each head names."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, FromClause, Integer, Text, func, select, true
+
+from steerq.v1.message_pb2 import Message
+from steerq_server.rules.context import Key
+from steerq_server.rules.entry import Body
+from steerq_server.store.database import Source
+from steerq_server.store.sql import Statement, keyed_rows, same
+from steerq_server.store.tables import pieces
+
+
+def latest_whole(
+    message: FromClause, at_most: ColumnElement[int] | None = None
+) -> ColumnElement[int]:
+    """The version from which a message's body is rebuilt."""
+    base = pieces.alias("base")
+    query = select(base.c.version).where(same(base, message, "message_id"), base.c.whole)
+    if at_most is not None:
+        query = query.where(base.c.version <= at_most)
+    return query.order_by(base.c.version.desc()).limit(1).correlate(message).scalar_subquery()
+
+
+_wanted = keyed_rows("wanted", message_id=Text, oldest=Integer, newest=Integer)
+_found = (
+    select(pieces.c.version, pieces.c.whole, pieces.c.body)
+    .where(
+        same(pieces, _wanted.table, "message_id"),
+        pieces.c.version >= func.coalesce(latest_whole(_wanted.table, _wanted.c.oldest), 0),
+        pieces.c.version <= _wanted.c.newest,
+    )
+    .order_by(pieces.c.version)
+    .lateral()
+)
+_PIECES = Statement(select(_wanted.c.ordinal, _found).join_from(_wanted.table, _found, true()))
+
+
+async def read_bodies(source: Source, heads: Sequence[tuple[Key, Message]]) -> list[Body | None]:
+    """None for a body that retention has erased."""
+    if not heads:
+        return []
+    versions: dict[tuple[Key, str], set[int]] = defaultdict(set)
+    for key, head in heads:
+        versions[key, head.id].add(head.version)
+    messages = list(versions)
+    wanted = [(*key, id_, min(each), max(each)) for (key, id_), each in versions.items()]
+
+    bodies: dict[tuple[tuple[Key, str], int], Body] = {}
+    chains: dict[int, list[bytes]] = {}
+    for ordinal, version, whole, body in await source.fetch(_PIECES, _wanted.bind(wanted)):
+        if whole:
+            chains[ordinal] = []
+        elif ordinal not in chains:
+            continue
+        chains[ordinal].append(body)
+        message = messages[ordinal - 1]
+        if version in versions[message]:
+            bodies[message, version] = Body.from_pieces(chains[ordinal])
+            chains[ordinal] = [bodies[message, version].encoded]
+    return [bodies.get(((key, head.id), head.version)) for key, head in heads]

@@ -1,0 +1,92 @@
+"""Sessions, events and outcomes to and from their stored bytes."""
+
+from steerq.v1.message_pb2 import Message
+from steerq_server.rules.context import Key, Outcome
+from steerq_server.rules.entry import Body, Entry, changed
+from steerq_server.rules.session import DEFAULT_CONFIG, Change, Hold, Session
+from steerq_server.store.records_pb2 import EventRecord, OutcomeRecord, SessionRecord
+
+_PLAIN_FIELDS = (
+    "sequence",
+    "id_prefix",
+    "paused",
+    "clear_leftovers",
+    "last_run_id",
+    "last_outcome",
+    "ready_since",
+    "updated_at",
+    "deleted_at",
+    "erased_until",
+)
+
+
+def encode_session(session: Session) -> bytes:
+    record = SessionRecord(config=session.config, run=session.run)
+    for name in _PLAIN_FIELDS:
+        if value := getattr(session, name):
+            setattr(record, name, value)
+    if session.run:
+        hold = record.hold
+        hold.id, hold.subject, hold.stream, hold.generation = session.hold
+    return record.SerializeToString()
+
+
+def decode_session(session: Session, revision: int, encoded: bytes) -> Session:
+    """Sets all of a session but its messages."""
+    record = SessionRecord.FromString(encoded)
+    session.revision = revision
+    for name in _PLAIN_FIELDS:
+        setattr(session, name, getattr(record, name))
+    session.config = DEFAULT_CONFIG if record.config == DEFAULT_CONFIG else record.config
+    session.run = record.run if record.HasField("run") else None
+    hold = record.hold
+    session.hold = Hold(hold.id, hold.subject, hold.stream, hold.generation)
+    return session
+
+
+def session_header(key: Key, revision: int | None, encoded: bytes | None) -> Session:
+    """A session without its messages: enough to decide access."""
+    session = Session(key)
+    return decode_session(session, revision, encoded) if revision and encoded else session
+
+
+def encode_event(change: Change) -> bytes:
+    heads = [entry.head for entry in change.entries]
+    return EventRecord(event=change.event, heads=heads).SerializeToString()
+
+
+def encode_outcome(outcome: Outcome) -> bytes:
+    return OutcomeRecord(
+        revision=outcome.revision,
+        heads=[entry.head for entry in outcome.entries],
+        folded=outcome.folded,
+        coalesced=outcome.coalesced,
+        degraded=outcome.degraded,
+        message_ids=outcome.message_ids or None,
+        stopped_run_id=outcome.stopped_run_id,
+        config=outcome.config,
+    ).SerializeToString()
+
+
+def decode_outcome(record: OutcomeRecord, bodies: list[Body | None]) -> Outcome:
+    """A message that retention has erased since is returned without its payload."""
+    return Outcome(
+        revision=record.revision,
+        entries=[
+            entry(changed(head), body or _ERASED)
+            for head, body in zip(record.heads, bodies, strict=True)
+        ],
+        folded=record.folded,
+        coalesced=record.coalesced,
+        degraded=record.degraded,  # type: ignore[arg-type]
+        message_ids=record.message_ids,
+        stopped_run_id=record.stopped_run_id,
+        config=record.config if record.HasField("config") else None,
+    )
+
+
+def entry(head: Message, body: Body) -> Entry:
+    return Entry(head.id, head, body)
+
+
+_ERASED = Body(b"", 0, ())

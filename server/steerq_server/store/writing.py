@@ -1,0 +1,202 @@
+"""The write: a batch's changes, in one SERIALIZABLE statement.
+
+Each session is guarded by the revision that was read, and its other rows are written only if its
+own was. The statement scans no range and deletes nothing, so it takes no predicate locks by which
+unrelated sessions could abort each other.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from secrets import randbits
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, Table, Text, func, select, true, tuple_
+from sqlalchemy.dialects.postgresql import insert
+
+from steerq_server.rules.clock import microseconds
+from steerq_server.rules.context import Key
+from steerq_server.rules.entry import OPEN
+from steerq_server.rules.session import Session
+from steerq_server.store import tables
+from steerq_server.store.database import Link
+from steerq_server.store.records import encode_event, encode_outcome, encode_session
+from steerq_server.store.sql import Rows, Statement, keyed_rows, same, string, upsert
+
+
+def _rows_of(table: Table) -> Rows:
+    """Rows with the table's columns, in its order."""
+    kinds = {each.name: Text if isinstance(each.type, Text) else each.type for each in table.c}
+    return Rows(f"new_{table.name}", **kinds)
+
+
+_TABLES = (
+    tables.sessions,
+    tables.messages,
+    tables.events,
+    tables.pieces,
+    tables.receipts,
+    tables.claims,
+)
+_ROWS = {table: _rows_of(table) for table in _TABLES}
+
+
+def _lock_number(tenant: ColumnElement[str], session_id: ColumnElement[str]) -> Any:
+    return func.hashtextextended(session_id, func.hashtextextended(tenant, 0))
+
+
+@cache
+def _statement(children: tuple[Table, ...], try_locks: bool) -> Statement:
+    new = _ROWS[tables.sessions]
+    proposed = select(*(new.c[name] for name in new.names))
+    if try_locks:
+        # A session that another replica is writing is skipped, so it cannot abort this batch.
+        lock = func.pg_try_advisory_xact_lock(_lock_number(new.c.tenant, new.c.session_id))
+        proposed = select(proposed.where(lock).cte("unlocked").prefix_with("MATERIALIZED"))
+    head = insert(tables.sessions).from_select(new.names, proposed)
+    guard = tables.sessions.c.revision == head.excluded.previous_revision
+    won = upsert(head, where=guard).returning(*tables.sessions.primary_key).cte("won")
+
+    statement = select(won)
+    for table in children:
+        rows = _ROWS[table]
+        # IS TRUE makes this a hash lookup; as a join it would be planned as a nested loop.
+        has_won = tuple_(rows.c.tenant, rows.c.session_id).in_(select(won)).self_group().is_(true())
+        chosen = select(*(rows.c[name] for name in rows.names)).where(has_won)
+        child = insert(table).from_select(rows.names, chosen)
+        child = upsert(child) if table is tables.messages else child
+        statement = statement.add_cte(child.cte(f"{table.name}_written"))
+    return Statement(statement)
+
+
+_LOCK = Statement(select(func.pg_advisory_xact_lock(_lock_number(string("tenant"), string("id")))))
+
+_tried = keyed_rows("tried", revision=BigInteger, commit_id=BigInteger)
+_COMMITTED = Statement(
+    select(_tried.c.tenant, _tried.c.session_id).join_from(
+        _tried.table, tables.events, same(tables.events, _tried.table, "revision", "commit_id")
+    )
+)
+
+
+async def lock_session(link: Link, key: Key) -> None:
+    """Waits its turn, and then keeps other writers off the session until the transaction ends."""
+    await link.fetch(_LOCK, {"tenant": key[0], "id": key[1]})
+
+
+class Write:
+    """The uncommitted changes of some sessions. Sending it twice applies it at most once."""
+
+    def __init__(self, sessions: Sequence[Session], now: int) -> None:
+        self._sessions = sessions
+        self._commit_id = randbits(63)
+        self._rows: dict[Table, list[tuple[object, ...]]] = {table: [] for table in _TABLES}
+        for session in sessions:
+            self._add(session, now)
+
+    async def send(self, link: Link, *, try_locks: bool) -> set[Key]:
+        """Returns the sessions that it wrote. The others were locked, or have moved on."""
+        values: dict[str, object] = {}
+        used = tuple(table for table, rows in self._rows.items() if rows)
+        for table in used:
+            values |= _ROWS[table].bind(self._rows[table])
+        return {
+            (row[0], row[1]) for row in await link.fetch(_statement(used[1:], try_locks), values)
+        }
+
+    async def settle(self, link: Link) -> set[Key]:
+        """What became of a write whose connection broke.
+
+        It may be yet to arrive, so it is sent again. Every session is then past the revision
+        that guards it, and the stored events say whose write that was.
+        """
+        await self.send(link, try_locks=False)
+        tried = [(*each.key, each.revision, self._commit_id) for each in self._sessions]
+        return {(row[0], row[1]) for row in await link.fetch(_COMMITTED, _tried.bind(tried))}
+
+    def _add(self, session: Session, now: int) -> None:
+        # Each tuple has its table's columns, in order.
+        _, messages, events, pieces, receipts, claims = self._rows.values()
+        tenant, session_id = session.key
+        revision = session.revision
+        self._rows[tables.sessions].append(_session_row(session))
+
+        latest = {}
+        for change in session.changes:
+            size = 0
+            for entry in change.entries:
+                latest[entry.id] = entry
+                size += len(entry.body.encoded)
+            record = encode_event(change)
+            events.append(
+                (
+                    tenant,
+                    session_id,
+                    change.event.revision,
+                    self._commit_id,
+                    size + len(record),
+                    now,
+                    record,
+                )
+            )
+            for entry, addition in change.pieces:
+                version, whole = entry.head.version, addition is None
+                piece = entry.body.encoded if whole else addition
+                pieces.append((tenant, session_id, entry.id, version, revision, whole, piece))
+                if entry.body.upload_ids:
+                    claims.extend(
+                        (tenant, session_id, entry.id, upload_id, version)
+                        for upload_id in set(entry.body.upload_ids)
+                    )
+            if change.receipt:
+                (request_id, actor), fingerprint, outcome = change.receipt
+                message_id = outcome.entries[0].id if outcome.entries else ""
+                receipts.append(
+                    (
+                        tenant,
+                        session_id,
+                        request_id,
+                        actor,
+                        message_id,
+                        now,
+                        fingerprint,
+                        encode_outcome(outcome),
+                    )
+                )
+
+        for message_id, head, body in latest.values():
+            state = head.state
+            messages.append(
+                (
+                    tenant,
+                    session_id,
+                    message_id,
+                    revision,
+                    state,
+                    head.held,
+                    len(body.encoded),
+                    microseconds(head.queued_at),
+                    head.run_id,
+                    head.folded_into,
+                    head.SerializeToString(),
+                    None if state in OPEN else now,
+                )
+            )
+
+
+def _session_row(session: Session) -> tuple[object, ...]:
+    config = session.config
+    ready_pool = (config.pool if session.ready_since else "") or None
+    return (
+        *session.key,
+        session.revision,
+        session.revision - len(session.changes),
+        encode_session(session),
+        bool(session.entries or session.run),
+        bool(session.deleted_at),
+        json.dumps([config.owner, *config.members]) if config.owner else None,
+        ready_pool,
+        session.ready_since if ready_pool else None,
+        session.due_at or None,
+        session.hold.stream or None,
+    )
