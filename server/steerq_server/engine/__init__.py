@@ -1,1 +1,1 @@
-"""Group commit, watchers, turn dispatch, leases and expiry."""
+"""Runs commands against the store, and keeps streams, workers and other replicas up to date."""

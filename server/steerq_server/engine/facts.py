@@ -1,0 +1,72 @@
+"""Assembles the context in which a batch of commands is decided."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import lru_cache
+
+import structlog
+
+from steerq_server.engine.backlog import Batch
+from steerq_server.rules.context import Context, Key
+from steerq_server.rules.expiry import is_due
+from steerq_server.rules.session import Session
+from steerq_server.rules.settings import Settings, in_force, parse_settings
+from steerq_server.store import history, reading, uploads
+from steerq_server.store.database import Link, Source
+from steerq_server.store.settings import who_prefers_queue
+
+log = structlog.get_logger()
+
+GoneStreams = Callable[[Source, Collection[str]], Awaitable[set[str]]]
+
+
+@lru_cache(maxsize=1)  # Also keeps an invalid record to one warning.
+def stored_settings(record: str | None) -> Settings | None:
+    settings = parse_settings(record) if record is not None else None
+    if record is not None and not settings:
+        log.warning("the stored settings are invalid, so the defaults apply", key="message_queue")
+    return settings
+
+
+class Facts:
+    def __init__(self, locked_capacity: int | None, gone_streams: GoneStreams) -> None:
+        self._locked_capacity = locked_capacity
+        self._gone_streams = gone_streams
+
+    async def read(
+        self, link: Link, batch: Batch, sessions: Sequence[Session]
+    ) -> tuple[Context, set[Key]]:
+        """Updates the sessions. Also returns those that were seen to change again meanwhile."""
+        commands = [job.command for jobs in batch.values() for job in jobs]
+        asked = [(each.key, each.receipt_key) for each in commands if each.receipt_key]
+        now, record, receipts = await reading.read(link, sessions, asked)
+        context = Context(now, in_force(stored_settings(record), self._locked_capacity), receipts)
+
+        # Most batches need none of the rest.
+        by_key = {session.key: session for session in sessions}
+        finals, upload_ids, users = [], [], set()
+        holders = {session.hold.stream for session in sessions if is_due(session, now)}
+        for command in commands:
+            key = command.key
+            if command.message_ids:
+                entries = by_key[key].entries
+                finals += [(key, each) for each in command.message_ids if each not in entries]
+            if command.upload_ids:
+                upload_ids += [(key, each) for each in command.upload_ids]
+            if command.preference_of:
+                users.add((key[0], command.preference_of))
+            if command.needs_holder:
+                holders.add(by_key[key].hold.stream)
+
+        moved = set()
+        if finals:
+            for key, revision, entry in await history.read_messages(link, finals):
+                context.finals[key, entry.id] = entry
+                if revision > by_key[key].revision:
+                    moved.add(key)
+        if upload_ids:
+            context.uploads = await uploads.read_uploads(link, upload_ids)
+        if users:
+            context.prefer_queue = await who_prefers_queue(link, users)
+        if holders := holders - {""}:
+            context.gone_streams = await self._gone_streams(link, holders)
+        return context, moved
