@@ -1,1 +1,1 @@
-"""The gRPC servicers, authentication and error mapping."""
+"""The API's three services, and their gRPC transport. A servicer decides nothing."""

@@ -1,0 +1,3 @@
+from steerq_server.cli import main
+
+main()

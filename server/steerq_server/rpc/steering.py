@@ -1,0 +1,59 @@
+"""SteeringService."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from steerq.v1 import steering_pb2 as pb
+from steerq_server.engine.runtimes import RuntimeStream
+from steerq_server.rpc import packing
+from steerq_server.rpc.servicer import Servicer, as_refusal
+from steerq_server.rules import runs, steering, stopping
+from steerq_server.rules.callers import Principal
+
+
+class SteeringServicer(Servicer):
+    descriptor = pb.DESCRIPTOR.services_by_name["SteeringService"]
+
+    async def Steer(self, principal: Principal, request: pb.SteerRequest) -> pb.SteerResponse:
+        return await self.mutate(steering.Steer(principal, request), pb.SteerResponse())
+
+    async def BatchSteer(
+        self, principal: Principal, request: pb.BatchSteerRequest
+    ) -> pb.BatchSteerResponse:
+        return await self.admit_all(
+            steering.Steer, principal, request.requests, pb.BatchSteerResponse()
+        )
+
+    async def StopRun(self, principal: Principal, request: pb.StopRunRequest) -> pb.StopRunResponse:
+        return await self.mutate(stopping.StopRun(principal, request), pb.StopRunResponse())
+
+    async def ResumeRun(
+        self, principal: Principal, request: pb.ResumeRunRequest
+    ) -> pb.ResumeRunResponse:
+        return await self.mutate(runs.ResumeRun(principal, request), pb.ResumeRunResponse())
+
+    async def ClaimParked(
+        self, principal: Principal, request: pb.ClaimParkedRequest
+    ) -> pb.ClaimParkedResponse:
+        return await self.mutate(steering.ClaimParked(principal, request), pb.ClaimParkedResponse())
+
+    async def Connect(
+        self, principal: Principal, requests: AsyncIterator[pb.ConnectRequest]
+    ) -> AsyncIterator[pb.ConnectResponse]:
+        with self.engine.runtime_stream(principal) as stream:
+            reader = asyncio.create_task(_read(requests, stream))
+            try:
+                while outgoing := await stream.outgoing():
+                    for response in packing.in_parts(outgoing, pb.ConnectResponse, "frames"):
+                        yield response
+            finally:
+                reader.cancel()
+
+
+async def _read(requests: AsyncIterator[pb.ConnectRequest], stream: RuntimeStream) -> None:
+    try:
+        async for request in requests:
+            await stream.receive(request.frames, request.ByteSize())
+        stream.end_input()
+    except Exception as error:
+        stream.fail(as_refusal(error, "Connect"))
