@@ -1,0 +1,1 @@
+"""`steerq demo`: a scripted agent, steered through a real throwaway server."""
