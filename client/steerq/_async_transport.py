@@ -91,6 +91,11 @@ class _Stream:
     def cancel(self) -> None:
         self._call.cancel()
 
+    def __del__(self) -> None:
+        # A loop that breaks out of a watch would leave it open until the next collection.
+        with contextlib.suppress(RuntimeError):  # Its event loop may be closed.
+            self.cancel()
+
 
 class _Signal:
     __slots__ = ("_waiters",)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import trustme
 
 import steerq
 from steerq import profile
@@ -197,3 +198,16 @@ def test_both_clients_have_the_same_methods(name):
         for each in (name, f"Async{name}")
     )
     assert blocking == twin
+
+
+async def test_tls_needs_the_right_certificate_authority(connect, start_server, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    pair = tmp_path / "server.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair)
+    server = start_server(tls_cert=pair, tls_key=pair)
+    assert (await connect(server.address, server.token, ca=tmp_path / "ca.pem").whoami()).subject
+    with pytest.raises(steerq.SteerqError, match="STEERQ_CA") as caught:
+        await connect(server.address, server.token, ca=tmp_path / "other.pem").whoami()
+    assert caught.value.reason == "TLS_FAILED"

@@ -107,3 +107,11 @@ async def test_closing_a_watch_ends_a_loop_that_waits_on_it(chat):
         waiting = asyncio.ensure_future(anext(watch, "ended"))
         await chat.status()
     assert await waiting == "ended"
+
+
+async def test_a_watch_that_is_dropped_gives_its_stream_back(observer):
+    watch = observer.watch()
+    await anext(watch)
+    call = watch._stream._call
+    del watch
+    assert call.cancelled()

@@ -134,7 +134,7 @@ class AsyncRun(RunFacts):
     async def _claim(self, frame: pb.PullFrame) -> None:
         """Moves what waits at the service into the inbox."""
         hold, protocol = self._hold, self._link.protocol
-        give_up = None
+        give_up = monotonic() + PATIENCE
         while wanted := _remainder(frame, hold):
             if protocol.in_contact:
                 request = protocol.send(hold, "pull", wanted)
@@ -143,7 +143,6 @@ class AsyncRun(RunFacts):
                     return
                 if not request.done:
                     break
-            give_up = give_up or monotonic() + PATIENCE
             await hold.changed.wait(lambda: protocol.in_contact or hold.stop, give_up - monotonic())
             if hold.stop or hold.finished:
                 return
