@@ -111,7 +111,7 @@ async def test_closing_the_client_ends_its_worker_and_abandons_its_runs(client, 
     await until(observer, lambda status: status.injected)
     await client.close()
     await serving
-    assert contents((await observer.status()).queue) == ["turn"]
+    assert [(each.state, each.attempt) for each in await observer.messages()] == [("queued", 1)]
 
 
 async def test_one_client_serves_a_pool_once(client, observer, pool):

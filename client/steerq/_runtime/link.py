@@ -68,11 +68,7 @@ class Link:
         if self.closing:
             return
         protocol = self.protocol
-        for pool in protocol.pools.values():
-            pool.withdrawn = True
-        for hold in list(protocol.holds.values()):
-            hold.abandon("The client was closed.", "CLIENT_CLOSED")
-            protocol.finish(hold)
+        protocol.leave()
         try:
             await protocol.changed.wait(lambda: not (protocol.pending and protocol.open), PATIENCE)
         finally:

@@ -74,6 +74,7 @@ class Protocol:
         self.lapsed = False
         self.lease = 0.0
         self.generation = 0
+        self._leaving = False
         self._numbers = itertools.count(1)
         self._parts: list[message_pb2.Message] = []
 
@@ -121,6 +122,23 @@ class Protocol:
                 pool=pool.name, slots=slots, capabilities=pool.capabilities, hold_id=pool.hold_id
             )
             self.send(pool, "offer", frame)
+
+    def withdraw(self, pool: Pool) -> Request | None:
+        """Takes the pool's slots back. Turns may still come until that is answered."""
+        pool.withdrawn = True
+        return self.send(pool, "offer", pb.OfferFrame(pool=pool.name)) if self.open else None
+
+    def leave(self) -> None:
+        """Abandons every run, now and as it comes. Slots go first, or the turns would return."""
+        self._leaving = True
+        for pool in self.pools.values():
+            self.withdraw(pool)
+        for hold in self.holds.values():
+            self._abandon(hold)
+
+    def _abandon(self, hold: Hold) -> None:
+        hold.abandon("The client has given the run up.", "RUN_ENDED")
+        self.finish(hold)
 
     def receive(self, frame: pb.ServiceFrame) -> None:
         """Applies one frame. Raises Unavailable if the stream should be opened afresh."""
@@ -181,8 +199,8 @@ class Protocol:
         hold.receive(messages, first=True)
         self.holds[hold.key] = hold
         pool = self.pools.get(turn.pool)
-        if pool is None or pool.hold_id != turn.hold_id:
-            self.finish(hold)
+        if self._leaving or pool is None or pool.hold_id != turn.hold_id:
+            self._abandon(hold)
             return
         pool.offered -= 1
         pool.busy.add(hold)
@@ -229,9 +247,8 @@ class Protocol:
                 hold.receive(messages, first=not hold.paused)
                 hold.paused = False
                 self.holds[hold.key] = hold
-                if request.unwanted:
-                    hold.abandon("Its caller gave up waiting for the run.", "RUN_ENDED")
-                    self.finish(hold)
+                if request.unwanted or self._leaving:
+                    self._abandon(hold)
             case "pause":
                 hold.let_go()
                 self._drop(hold)

@@ -30,10 +30,8 @@ class Worker:
         self._link = link
         self._handler = handler
         self._policy = policy
-        self._withdrawal = build(pb.OfferFrame, pool=pool or "default")
-        self._pool = Pool(
-            self._withdrawal.pool, concurrency, policy.capabilities, link.transport.signal()
-        )
+        name = build(pb.OfferFrame, pool=pool or "default").pool
+        self._pool = Pool(name, concurrency, policy.capabilities, link.transport.signal())
         self._scopes: dict[Hold, RunScope] = {}
 
     async def serve(self, grace: float, until: Flag | None) -> None:
@@ -82,10 +80,9 @@ class Worker:
 
     async def _wind_down(self, grace: float) -> None:
         link, pool, protocol = self._link, self._pool, self._link.protocol
-        pool.withdrawn = True
         try:
             # Turns may come until the withdrawal is answered. They get the same grace.
-            request = protocol.send(pool, "offer", self._withdrawal) if protocol.open else None
+            request = protocol.withdraw(pool)
             await self._work(
                 lambda: link.closing or (not pool.busy and (request is None or request.done)), grace
             )
