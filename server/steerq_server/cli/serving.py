@@ -21,17 +21,23 @@ from steerq_server.store import schema, tokens
 from steerq_server.store.address import DatabaseAddress
 from steerq_server.store.database import Database
 from steerq_server.store.embedded import EmbeddedPostgres, default_data_dir
+from steerq_server.web.server import serving_http
 
 log = structlog.get_logger()
 
-_STOP_GRACE = 2.0
+_STOP_GRACE = 2
 
 
 def serve(config: Config) -> None:
     configure_logging(config)
     _check_tls_files(config)
     # Before the database, so that a mistake here leaves nothing behind.
-    _check_free(config.listen, "--listen")
+    with _listen(config.http_listen, "--http-listen") as http_socket:
+        _listen(config.listen, "--listen").close()  # gRPC binds its own.
+        _serve_with_database(config, http_socket)
+
+
+def _serve_with_database(config: Config, http_socket: socket.socket) -> None:
     embedded: AbstractContextManager[EmbeddedPostgres | None] = nullcontext()
     if not config.database_url:
         embedded = EmbeddedPostgres(config.data_dir or default_data_dir(), run_as=config.run_as)
@@ -41,10 +47,10 @@ def serve(config: Config) -> None:
         else:
             assert config.database_url
             address = DatabaseAddress.parse(config.database_url.get_secret_value())
-        uvloop.run(_serve(config, address))
+        uvloop.run(_serve(config, address, http_socket))
 
 
-async def _serve(config: Config, address: DatabaseAddress) -> None:
+async def _serve(config: Config, address: DatabaseAddress, http_socket: socket.socket) -> None:
     address = await schema.prepare(address)
     listen_url = config.database_listen_url
     listen_address = DatabaseAddress.parse(listen_url.get_secret_value()) if listen_url else address
@@ -54,13 +60,17 @@ async def _serve(config: Config, address: DatabaseAddress) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(each, stopping.set)
 
-    async with engine.running():
+    http_listener = config.http_listen._replace(port=http_socket.getsockname()[1])
+    http_url = f"{'https' if config.tls_cert else 'http'}://{_reachable(http_listener)}"
+
+    async with engine.running(), serving_http(engine, config, http_socket, _STOP_GRACE):
         server, listener = await start_server(engine, config)
         try:
-            advice = await _first_steps(config, engine.database, listener)
+            advice = await _first_steps(config, engine.database, listener, http_url)
             _tune_garbage_collection()
             where = address if config.database_url else config.data_dir or default_data_dir()
             print(f"steerq is listening on {listener}")
+            print(f"Its console is at {http_url}")
             print(f"Its data is in {where}")
             print(f"{advice}Ready.", flush=True)
             await stopping.wait()
@@ -70,7 +80,9 @@ async def _serve(config: Config, address: DatabaseAddress) -> None:
             await server.stop(_STOP_GRACE)
 
 
-async def _first_steps(config: Config, database: Database, listener: Listener) -> str:
+async def _first_steps(
+    config: Config, database: Database, listener: Listener, http_url: str
+) -> str:
     """Keeps the local profile working, and says what a newcomer should know."""
     known = await tokens.list_tokens(database)
     create = "steerq token create YOUR_NAME --role admin"
@@ -90,7 +102,7 @@ async def _first_steps(config: Config, database: Database, listener: Listener) -
         )
     ca = str(config.tls_cert.resolve()) if config.tls_cert else None
     try:
-        profile.save(profile.Profile(str(_reachable(listener)), token, ca=ca))
+        profile.save(profile.Profile(str(_reachable(listener)), token, http_url, ca))
     except OSError as error:
         return f"The local profile cannot be saved ({error}). For a token, run: {create}\n"
     return f"The CLI and the SDK find it through {profile.path()}\n"
@@ -101,10 +113,10 @@ def _reachable(listener: Listener) -> Listener:
     return listener._replace(host="localhost") if everywhere else listener
 
 
-def _check_free(listener: Listener, option: str) -> None:
+def _listen(listener: Listener, option: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in listener.host else socket.AF_INET
     try:
-        socket.create_server(listener, family=family).close()
+        return socket.create_server(listener, family=family, dualstack_ipv6=listener.host == "::")
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0].lower()
         raise StartupError(
