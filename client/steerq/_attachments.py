@@ -123,9 +123,10 @@ class Transfers:
             mime_type=upload.mime_type,
             size_bytes=upload.size_bytes,
         )
-        faults: list[Exception] = []
 
-        async def parts(file: IO[bytes]) -> AsyncIterator[queue_pb2.UploadAttachmentRequest]:
+        async def parts(
+            file: IO[bytes], faults: list[Exception]
+        ) -> AsyncIterator[queue_pb2.UploadAttachmentRequest]:
             yield queue_pb2.UploadAttachmentRequest(header=header)
             done = 0
             try:
@@ -142,11 +143,13 @@ class Transfers:
 
         async def attempt() -> message_pb2.Attachment:
             method = self._transport.queue.UploadAttachment
+            # Its own, since an earlier attempt may yet trip over its closed file.
+            faults: list[Exception] = []
             with upload.open() as file:
                 try:
                     # No deadline: a large file on a slow link may take any time.
                     response: queue_pb2.UploadAttachmentResponse = await self._caller.once(
-                        method, parts(file), math.inf
+                        method, parts(file, faults), math.inf
                     )
                 except SteerqError:
                     if not faults:
