@@ -85,13 +85,11 @@ def _sweep(
 
 
 def _while_retained(owner: Table, message_id: ColumnElement[str]) -> Any:
-    """Keeps a row for as long as a message is: an hour's slack spares most rows an update."""
+    """Keeps a row for as long as a message is there, and makes it due just after that one."""
     other = messages.alias("other")
-    since = func.coalesce(other.c.closed_at, NOW)
     return (
-        select(since)
+        select(func.coalesce(other.c.closed_at, NOW) + 1)
         .where(same(other, owner), other.c.message_id == message_id)
-        .where(other.c.closed_at.is_(None) | (other.c.closed_at > _cutoff + limits.HOUR))
         .correlate(owner)
         .scalar_subquery()
     )
@@ -107,7 +105,12 @@ _SWEEPS = (
         pieces,
         claims,
     ),
-    _sweep(receipts, receipts.c.at, _while_retained(receipts, receipts.c.message_id)),
+    _sweep(
+        receipts,
+        receipts.c.at,
+        _while_retained(receipts, receipts.c.message_id),
+        cutoff=_cutoff - limits.HOUR,  # By then most messages are gone, which spares an update.
+    ),
     _sweep(
         uploads,
         uploads.c.review_at,
