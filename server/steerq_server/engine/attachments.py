@@ -1,4 +1,4 @@
-"""Uploads and downloads, one chunk in memory at a time."""
+"""Uploads and downloads, one chunk in memory at a time. Access is checked for each chunk."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -40,18 +40,15 @@ class Attachments:
         )
         if header.size_bytes > limits.ATTACHMENT_BYTES:
             raise over_limit("attachment", header.size_bytes, limits.ATTACHMENT_BYTES, "bytes")
-        (session,) = await read_headers(self._database, [key])
-        if session.deleted_at:
-            raise session_deleted()
-        authorize(caller, Action.UPLOAD, session)
+        await self._authorize_upload(key, caller)
 
         try:
             await self._reserve(key, caller, attachment)
-            attachment.sha256 = await self._store(key, attachment, chunks)
+            attachment.sha256 = await self._store(key, caller, attachment, chunks)
             if not await uploads.complete_upload(
                 self._database, key, attachment.upload_id, attachment.sha256
             ):
-                raise session_deleted()
+                raise attachment_unavailable(attachment.upload_id)
         except BaseException:
             with suppress(DatabaseLost):  # Then it lapses like any other.
                 await uploads.discard_upload(self._database, key, attachment.upload_id)
@@ -73,16 +70,26 @@ class Attachments:
             return upload.attachment
         raise attachment_unavailable(upload_id)
 
-    async def download(self, key: Key, attachment: Attachment) -> AsyncIterator[bytes]:
+    async def download(
+        self, key: Key, caller: Caller, attachment: Attachment
+    ) -> AsyncIterator[bytes]:
         remaining = attachment.size_bytes
         for number in count():
             if not remaining:
                 return
+            if number:
+                await self.find(key, caller, attachment.upload_id)
             chunk = await uploads.read_chunk(self._database, key, attachment.upload_id, number)
             if chunk is None:
                 raise attachment_unavailable(attachment.upload_id)
             remaining -= len(chunk)
             yield chunk
+
+    async def _authorize_upload(self, key: Key, caller: Caller) -> None:
+        (session,) = await read_headers(self._database, [key])
+        if session.deleted_at:
+            raise session_deleted()
+        authorize(caller, Action.UPLOAD, session)
 
     async def _reserve(self, key: Key, caller: Caller, attachment: Attachment) -> None:
         async with self._database.transaction() as link:
@@ -97,14 +104,19 @@ class Attachments:
                 )
             await uploads.begin_upload(link, key, caller.identity, attachment)
 
-    async def _store(self, key: Key, attachment: Attachment, chunks: AsyncIterator[bytes]) -> str:
+    async def _store(
+        self, key: Key, caller: Caller, attachment: Attachment, chunks: AsyncIterator[bytes]
+    ) -> str:
         digest, numbers, buffer, size = sha256(), count(), bytearray(), 0
+        upload_id = attachment.upload_id
 
         async def flush() -> None:
             data = bytes(buffer[:_CHUNK_BYTES])
             del buffer[:_CHUNK_BYTES]
             digest.update(data)
-            await uploads.add_chunk(self._database, key, attachment.upload_id, next(numbers), data)
+            await self._authorize_upload(key, caller)
+            if not await uploads.add_chunk(self._database, key, upload_id, next(numbers), data):
+                raise attachment_unavailable(upload_id)
 
         async for chunk in chunks:
             size += len(chunk)

@@ -153,6 +153,7 @@ class QueueServicer(Servicer):
                 if request.HasField("header"):
                     raise invalid("header", "must come only once")
                 yield request.chunk
+            check_access()
 
         with self.transfer(principal) as check_access:
             first = await anext(requests, None)
@@ -173,7 +174,7 @@ class QueueServicer(Servicer):
         with self.transfer(principal) as check_access:
             attachment = await self.engine.attachments.find(key, caller, request.upload_id)
             yield pb.DownloadAttachmentResponse(attachment=attachment)
-            async for chunk in self.engine.attachments.download(key, attachment):
+            async for chunk in self.engine.attachments.download(key, caller, attachment):
                 check_access()
                 yield pb.DownloadAttachmentResponse(chunk=chunk)
 

@@ -2,7 +2,18 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Text, delete, exists, func, select, update
+from sqlalchemy import (
+    Integer,
+    LargeBinary,
+    Text,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from steerq.v1.message_pb2 import Attachment
 from steerq_server.rules import limits
@@ -23,7 +34,18 @@ _STAGED = Statement(
 )
 _lapse = NOW + limits.STAGING
 _BEGIN = Statement(insertion(uploads, lapses_at=_lapse, review_at=_lapse, sha256=None))
-_ADD_CHUNK = Statement(insertion(chunks))
+_chunk_of_upload = (
+    select(
+        *uploads.primary_key,
+        bindparam("number", type_=Integer),
+        bindparam("data", type_=LargeBinary),
+    )
+    .where(given(uploads, "upload_id"))
+    .with_for_update(read=True, key_share=True)
+)
+_ADD_CHUNK = Statement(
+    insert(chunks).from_select(list(chunks.c), _chunk_of_upload).returning(chunks.c.number)
+)
 _COMPLETE = Statement(
     update(uploads)
     .where(given(uploads, "upload_id"))
@@ -58,9 +80,10 @@ async def begin_upload(link: Link, key: Key, uploader: str, attachment: Attachme
     await link.fetch(_BEGIN, values)
 
 
-async def add_chunk(source: Source, key: Key, upload_id: str, number: int, data: bytes) -> None:
-    values = {"tenant": key[0], "session_id": key[1], "upload_id": upload_id}
-    await source.fetch(_ADD_CHUNK, values | {"number": number, "data": data})
+async def add_chunk(source: Source, key: Key, upload_id: str, number: int, data: bytes) -> bool:
+    """False if the upload was erased meanwhile."""
+    values = the(key, upload_id=upload_id) | {"number": number, "data": data}
+    return bool(await source.fetch(_ADD_CHUNK, values))
 
 
 async def complete_upload(source: Source, key: Key, upload_id: str, sha256: str) -> bool:
