@@ -17,7 +17,8 @@ class Action(StrEnum):
     INTERRUPT = "interrupt this session"
     UPLOAD = "upload to this session"
     CHANGE_OWN = "edit or cancel messages in this session"
-    REWORK = "append to, merge or unpark messages in this session"
+    APPEND = "append to messages in this session"
+    REWORK = "merge or unpark messages in this session"
     CONTROL = "control this session's queue or run"
     MANAGE = "configure or delete this session, or resume its run"
     HOLD_RUNS = "hold runs"
@@ -29,9 +30,9 @@ class Action(StrEnum):
 
 _SYSTEM = frozenset({Action.ENQUEUE, Action.UPLOAD, Action.READ_OWN, Action.CHANGE_OWN})
 _AGENT = _SYSTEM | {Action.STEER}
-_MEMBER = _AGENT | {Action.READ, Action.INTERRUPT, Action.REWORK, Action.CONTROL}
+_MEMBER = _AGENT | {Action.READ, Action.INTERRUPT, Action.APPEND, Action.REWORK, Action.CONTROL}
 # A user for whom a backend is about to send a session's first message.
-_FOUNDER = frozenset({Action.ENQUEUE, Action.STEER, Action.INTERRUPT, Action.UPLOAD})
+_FOUNDER = frozenset({Action.ENQUEUE, Action.APPEND, Action.STEER, Action.INTERRUPT, Action.UPLOAD})
 
 _IN_ANY_SESSION: dict[Kind, frozenset[Action]] = {
     Kind.USER: frozenset(),

@@ -157,7 +157,7 @@ class Enqueue(Admission[EnqueueRequest]):
 
 
 class Append(Admission[AppendRequest]):
-    action = Action.REWORK
+    action = Action.APPEND
 
     def validate(self) -> None:
         self.accept(Payload(content=self.request.content))
