@@ -72,8 +72,9 @@ class Edit(PayloadRequest[queue_pb2.EditRequest]):
         # Only the new values can be checked yet, and the content may well be blank.
         named = Payload()
         self.mask.MergeMessage(request.payload, named)
+        named.content = named.content.replace("\0", "")
         request.payload.CopyFrom(named)
-        normalize_payload(changed(named, content="." if _is_blank(named) else named.content))
+        normalize_payload(changed(named, content=named.content.strip() or "."))
         self.carry(request.payload)
 
     def decide(self, session: Session, context: Context) -> Outcome:
@@ -206,10 +207,6 @@ def _merged(upper: Entry, lower: Entry) -> Entry:
     send_now = upper.head.send_now or lower.head.send_now
     head = changed(fold.entry.head, send_now=send_now, held=upper.head.held and not send_now)
     return Entry(upper.id, head, Body.encode(whole))
-
-
-def _is_blank(payload: Payload) -> bool:
-    return not payload.content.replace("\0", "").strip()
 
 
 def _check_sender(caller: Caller, entry: Entry) -> None:
