@@ -21,7 +21,10 @@ class Settings:
 
 def parse_settings(record: str) -> Settings | None:
     """A missing field takes its default. None if the record is invalid."""
-    stored = json.loads(record)
+    try:
+        stored = json.loads(record)
+    except (ValueError, RecursionError):  # Postgres takes longer numbers, and deeper nesting.
+        return None
     if not isinstance(stored, dict):
         return None
     values = {each.name: stored.get(each.name, each.default) for each in fields(Settings)}
