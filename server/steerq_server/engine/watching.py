@@ -31,6 +31,7 @@ _BUFFER_BYTES = 512 * limits.KIB
 _EVENT_BYTES = 1000  # An event's or a head's share of memory, beyond the payloads.
 _CATCH_UP_BYTES = 2 * limits.MIB
 _CURSORS_AT_ONCE = 500
+_SNAPSHOTS_AT_ONCE = 25
 
 _Cursor = tuple[Key, int]
 
@@ -92,6 +93,8 @@ class Watcher:
         # The last revision in the outbox or sent. None while a snapshot is on its way.
         self._cursors = dict(cursors)
         self._behind: dict[Key, None] = {}  # In order, so that each has its turn.
+        self._snapshots_owed: dict[Key, bool] = {}  # With whether each is a reset.
+        self._snapshots_asked = 0
         self._outbox: list[News] = []
         self._outbox_bytes = 0
         self._failure: Refusal | None = None
@@ -103,7 +106,7 @@ class Watcher:
         for key, cursor in self._cursors.items():
             self._followers.add(key, self)
             if cursor is None:
-                self._take_snapshot(key, reset=False)
+                self._owe_snapshot(key, reset=False)
             else:
                 commands.append(Refresh(key))
         for result in await self._committer.execute_all(commands):
@@ -112,15 +115,16 @@ class Watcher:
         return await self.next() if len(commands) < len(self._cursors) else self._take_outbox()
 
     async def next(self) -> list[News]:
-        while not self._outbox:
+        while True:
+            self._has_work.clear()
+            # Even with news in hand, or one busy session would starve the others.
+            self._ask_for_snapshots()
+            await self._catch_up()
+            if self._outbox:
+                return self._take_outbox()
             if self._failure:
                 raise self._failure
-            if self._behind:
-                await self._catch_up()
-            else:
-                self._has_work.clear()
-                await self._has_work.wait()
-        return self._take_outbox()
+            await self._has_work.wait()
 
     def fail(self, refusal: Refusal) -> None:
         self._failure = self._failure or refusal
@@ -152,7 +156,7 @@ class Watcher:
             return
         if not is_visible:  # It must read as empty, which is revision 0.
             if cursor:
-                self._take_snapshot(key, reset=True)
+                self._owe_snapshot(key, reset=True)
             return
         for each in revisions:
             if each.event.revision == cursor + 1 and self._outbox_bytes < room:
@@ -173,13 +177,25 @@ class Watcher:
             if revisions is not None:
                 self._advance(header, revisions, float("inf"))
             elif self._cursors.get(key) == at:
-                self._take_snapshot(key, reset=True)
+                self._owe_snapshot(key, reset=True)
 
-    def _take_snapshot(self, key: Key, *, reset: bool) -> None:
+    def _owe_snapshot(self, key: Key, *, reset: bool) -> None:
         self._cursors[key] = None
-        self._committer.submit(Read(key, self._caller), partial(self._snapshot_taken, key, reset))
+        self._snapshots_owed[key] = reset
+        self._has_work.set()
+
+    def _ask_for_snapshots(self) -> None:
+        """A few at a time, so that a watcher that does not read holds only a few."""
+        if self._snapshots_asked or self._failure:
+            return
+        for key in list(islice(self._snapshots_owed, _SNAPSHOTS_AT_ONCE)):
+            self._snapshots_asked += 1
+            taken = partial(self._snapshot_taken, key, self._snapshots_owed.pop(key))
+            self._committer.submit(Read(key, self._caller), taken)
 
     def _snapshot_taken(self, key: Key, reset: bool, result: Result) -> None:
+        self._snapshots_asked -= 1
+        self._has_work.set()
         if key not in self._cursors:
             return
         if not isinstance(result, Refusal):
