@@ -14,6 +14,7 @@ from typing import Any
 from sqlalchemy import BigInteger, ColumnElement, Table, Text, func, select, true, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
+from steerq.v1.session_pb2 import EVENT_KIND_SESSION_DELETED
 from steerq_server.rules.clock import microseconds
 from steerq_server.rules.context import Key
 from steerq_server.rules.entry import OPEN
@@ -193,7 +194,8 @@ def _session_row(session: Session) -> tuple[object, ...]:
         session.revision - len(session.changes),
         encode_session(session),
         bool(session.entries or session.run),
-        bool(session.deleted_at),
+        # An id whose tombstone has lapsed stays unlisted until it is used again.
+        bool(session.deleted_at) or session.changes[-1].event.kind == EVENT_KIND_SESSION_DELETED,
         json.dumps([config.owner, *config.members]) if config.owner else None,
         ready_pool,
         session.ready_since if ready_pool else None,
