@@ -10,21 +10,26 @@ _SESSION_BYTES = 3000
 _ENTRY_BYTES = 1300
 
 
+class CachedSession(Session):
+    # The last read found it as it was cached, or new: no other replica seems to be writing to it.
+    is_ours = False
+
+
 class SessionCache:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._bytes = 0
-        self._sessions: OrderedDict[Key, tuple[Session, int]] = OrderedDict()
+        self._sessions: OrderedDict[Key, tuple[CachedSession, int]] = OrderedDict()
 
-    def take(self, key: Key) -> Session:
+    def take(self, key: Key) -> CachedSession:
         """Removes the session while it is worked on, so one that is left half-done is forgotten."""
         cached = self._sessions.pop(key, None)
         if not cached:
-            return Session(key)
+            return CachedSession(key)
         self._bytes -= cached[1]
         return cached[0]
 
-    def keep(self, session: Session) -> None:
+    def keep(self, session: CachedSession) -> None:
         if not session.revision:
             return
         size = _SESSION_BYTES + session.open_bytes + _ENTRY_BYTES * len(session.entries)

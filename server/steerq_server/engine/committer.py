@@ -19,7 +19,7 @@ from tenacity import (
 
 from steerq_server.engine import metrics
 from steerq_server.engine.backlog import Backlog, Batch, Job, Result
-from steerq_server.engine.cache import SessionCache
+from steerq_server.engine.cache import CachedSession, SessionCache
 from steerq_server.engine.facts import Facts
 from steerq_server.rules.command import Command
 from steerq_server.rules.context import Context, Key, Outcome
@@ -27,9 +27,9 @@ from steerq_server.rules.errors import Refusal, internal, unavailable
 from steerq_server.rules.expiry import Expire, is_due
 from steerq_server.rules.session import Change, Mark, Session
 from steerq_server.store.address import DatabaseAddress
-from steerq_server.store.database import Conflict, DatabaseLost, Link
+from steerq_server.store.database import Conflict, DatabaseLost, Link, StatementFailed
 from steerq_server.store.reading import Rewound
-from steerq_server.store.writing import Write, lock_session
+from steerq_server.store.writing import Assumed, Write, lock_session
 
 log = structlog.get_logger()
 
@@ -38,6 +38,8 @@ Observer = Callable[[Session, Sequence[Change]], None]
 
 # With two, one batch is read and decided while the other waits for the disk.
 _LANES = 2
+# A batch has a fixed cost of several commands, so fewer than this wait for the lane that is busy.
+_WORTH_A_LANE = 12
 _T = TypeVar("_T")
 
 
@@ -48,7 +50,7 @@ class _Lane(NamedTuple):
 
 
 class _Decided(NamedTuple):
-    session: Session
+    session: CachedSession
     before: Mark
     results: list[Result]
 
@@ -88,7 +90,7 @@ class Committer:
             return
         self.backlog.add(Job(command, done))
         if not self._waking:
-            self._waking = self._wake(contested=False)
+            self._wake_if_worthwhile()
 
     async def execute(self, command: Command) -> Outcome:
         (result,) = await self.execute_all([command])
@@ -133,6 +135,10 @@ class Committer:
             self._idle.clear()
             await self._idle.wait()
 
+    def _wake_if_worthwhile(self) -> None:
+        if len(self._sleeping[False]) == _LANES or len(self.backlog) >= _WORTH_A_LANE:
+            self._waking = self._wake(contested=False)
+
     def _wake(self, *, contested: bool) -> bool:
         if sleeping := self._sleeping[contested]:
             sleeper = sleeping.pop()
@@ -145,7 +151,7 @@ class Committer:
         while True:
             if batch := self.backlog.gather(contested=lane.contested):
                 if self.backlog and not self._waking:
-                    self._waking = self._wake(contested=False)
+                    self._wake_if_worthwhile()
                 await self._process(lane, batch)
                 if lane.contested:
                     self._wake(contested=False)
@@ -212,6 +218,11 @@ class Committer:
     async def _attempt(self, lane: _Lane, batch: Batch) -> None:
         metrics.BATCH_SIZE.observe(sum(map(len, batch.values())))
         sessions = [self._cache.take(key) for key in batch]
+        if not lane.contested and (assumption := self._facts.assume(batch, sessions)):
+            await self._attempt_unread(lane, batch, sessions, *assumption)
+            if not batch:
+                return
+            sessions = [self._cache.take(key) for key in batch]
         context, moved = await self._facts.read(lane.reader, batch, sessions)
 
         changed = []
@@ -224,16 +235,57 @@ class Committer:
                 changed.append(decided)
             else:
                 self._answer(decided, batch)
-        if not changed:
-            return
+        await self._commit(lane, batch, changed, context.now)
 
-        won = await self._write(lane, Write([each.session for each in changed], context.now))
-        for decided in changed:
-            if decided.session.key in won:
-                self._answer(decided, batch)
+    async def _attempt_unread(
+        self,
+        lane: _Lane,
+        batch: Batch,
+        sessions: list[CachedSession],
+        context: Context,
+        assumed: Assumed,
+    ) -> None:
+        """Saves the read, by letting the write check what it would have found.
+
+        Only a write proves anything, so a session with nothing to write is left for the read, as
+        is one with a request id that left no receipt, which might have been a replay.
+        """
+        changed = []
+        for session in sessions:
+            jobs = batch[session.key]
+            decided = _decide(session, jobs, context)
+            keys = (job.command.receipt_key for job in jobs)
+            if session.changes and all(
+                (session.key, key) in context.receipts for key in keys if key
+            ):
+                changed.append(decided)
             else:
-                decided.session.rollback(decided.before)
-                self._cache.keep(decided.session)
+                self._undo(decided)
+        try:
+            await self._commit(lane, batch, changed, context.now, assumed)
+        except StatementFailed:  # Most likely a replay.
+            for decided in changed:
+                self._undo(decided)
+
+    async def _commit(
+        self,
+        lane: _Lane,
+        batch: Batch,
+        changed: list[_Decided],
+        now: int,
+        assumed: Assumed | None = None,
+    ) -> None:
+        if changed:
+            won = await self._write(lane, Write([each.session for each in changed], now, assumed))
+            for decided in changed:
+                if decided.session.key in won:
+                    self._answer(decided, batch)
+                else:
+                    self._undo(decided)
+
+    def _undo(self, decided: _Decided) -> None:
+        decided.session.rollback(decided.before)
+        self._cache.keep(decided.session)
 
     async def _write(self, lane: _Lane, write: Write) -> set[Key]:
         metrics.TRANSACTIONS.inc()
@@ -266,7 +318,7 @@ class _Unsettled(Exception):
     """A write may or may not have committed, so its commands must not be decided again."""
 
 
-def _decide(session: Session, jobs: list[Job], context: Context) -> _Decided:
+def _decide(session: CachedSession, jobs: list[Job], context: Context) -> _Decided:
     before = session.mark()
     if is_due(session, context.now):
         Expire(session.key).apply(session, context)

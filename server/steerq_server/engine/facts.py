@@ -2,17 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import lru_cache
+from time import monotonic_ns
 
 import structlog
 
 from steerq_server.engine.backlog import Batch
+from steerq_server.engine.cache import CachedSession
 from steerq_server.rules.context import Context, Key
 from steerq_server.rules.expiry import is_due
-from steerq_server.rules.session import Session
 from steerq_server.rules.settings import Settings, in_force, parse_settings
 from steerq_server.store import history, reading, uploads
 from steerq_server.store.database import Link, Source
 from steerq_server.store.settings import who_prefers_queue
+from steerq_server.store.writing import CLOCK_TOLERANCE, Assumed
 
 log = structlog.get_logger()
 
@@ -31,15 +33,41 @@ class Facts:
     def __init__(self, locked_capacity: int | None, gone_streams: GoneStreams) -> None:
         self._locked_capacity = locked_capacity
         self._gone_streams = gone_streams
+        self._settings_record: str | None = None
+        self._settings = Settings()
+        self._clock_offset = 0  # The database's time, less this machine's monotonic time.
+
+    def assume(
+        self, batch: Batch, sessions: Sequence[CachedSession]
+    ) -> tuple[Context, Assumed] | None:
+        """A context from memory, if these commands need nothing that the write cannot check."""
+        now = _monotonic() + self._clock_offset
+        for session in sessions:
+            if not session.is_ours or is_due(session, now + CLOCK_TOLERANCE):
+                return None
+            for job in batch[session.key]:
+                command = job.command
+                if command.only_reads or command.upload_ids or command.preference_of:
+                    return None
+                if command.needs_holder or job.losses or job.failures:
+                    return None
+                if command.message_ids and not session.entries.keys() >= set(command.message_ids):
+                    return None
+        return Context(now, self._settings), Assumed(self._settings_record, now)
 
     async def read(
-        self, link: Link, batch: Batch, sessions: Sequence[Session]
+        self, link: Link, batch: Batch, sessions: Sequence[CachedSession]
     ) -> tuple[Context, set[Key]]:
         """Updates the sessions. Also returns those that were seen to change again meanwhile."""
         commands = [job.command for jobs in batch.values() for job in jobs]
         asked = [(each.key, each.receipt_key) for each in commands if each.receipt_key]
-        now, record, receipts = await reading.read(link, sessions, asked)
-        context = Context(now, in_force(stored_settings(record), self._locked_capacity), receipts)
+        cached = [session.revision for session in sessions]
+        expect_changes = not all(session.is_ours for session in sessions)
+        now, record, receipts = await reading.read(link, sessions, asked, expect_changes)
+        for session, revision in zip(sessions, cached, strict=True):
+            session.is_ours = session.revision == revision
+        self._note(now, record)
+        context = Context(now, self._settings, receipts)
 
         # Most batches need none of the rest.
         by_key = {session.key: session for session in sessions}
@@ -70,3 +98,15 @@ class Facts:
         if holders := holders - {""}:
             context.gone_streams = await self._gone_streams(link, holders)
         return context, moved
+
+    def _note(self, now: int, record: str | None) -> None:
+        self._settings_record = record
+        self._settings = in_force(stored_settings(record), self._locked_capacity)
+        # A slow reply makes the offset seem smaller, so the largest is the truest.
+        offset = now - _monotonic()
+        if not 0 < self._clock_offset - offset < CLOCK_TOLERANCE / 2:
+            self._clock_offset = offset
+
+
+def _monotonic() -> int:
+    return monotonic_ns() // 1000

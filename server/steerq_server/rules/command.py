@@ -23,6 +23,7 @@ from steerq_server.rules.validation import check_id, check_optional_id
 class Command(ABC):
     key: Key
     size = 0  # Roughly the bytes that it holds, to bound batches and the backlog.
+    only_reads = False
 
     # What must be in its context, beyond the time and the settings.
     receipt_key: ReceiptKey | None = None
@@ -128,6 +129,8 @@ class Request(Command, Generic[_R]):
 
 class Precheck(Command):
     """The checks that come before moderation. Its outcome is `replayed` for a known request."""
+
+    only_reads = True
 
     def __init__(self, request: "Request[_R]") -> None:
         self._request = request

@@ -20,6 +20,8 @@ _CONFIG_FIELDS = list(session_pb2.SessionConfig.DESCRIPTOR.fields_by_name)
 class Read(Command):
     """The session and its open messages, by state and then position."""
 
+    only_reads = True
+
     def __init__(self, key: Key, caller: Caller) -> None:
         self.key = key
         self.caller = caller
@@ -34,6 +36,8 @@ class Read(Command):
 
 class Refresh(Command):
     """Changes nothing. Deciding it brings a replica up to date with the session."""
+
+    only_reads = True
 
     def __init__(self, key: Key) -> None:
         self.key = key

@@ -137,14 +137,29 @@ def _statement(with_receipts: bool) -> Statement:
     return Statement(union_all(*parts, _receipt_part()) if with_receipts else union_all(*parts))
 
 
+_stored_revision = (
+    select(sessions.c.revision).where(same(sessions, _cached.table)).scalar_subquery()
+)
+_any_stale = (
+    select(_cached.c.ordinal).where(_stored_revision.is_distinct_from(_cached.c.revision)).exists()
+)
+_CONFIRM = Statement(select(NOW, STORED_SETTINGS, _any_stale))
+
+
 async def read(
-    link: Link, cached: Sequence[Session], asked: Sequence[tuple[Key, ReceiptKey]]
+    link: Link,
+    cached: Sequence[Session],
+    asked: Sequence[tuple[Key, ReceiptKey]],
+    expect_changes: bool,
 ) -> Reading:
     """Brings the sessions up to date in place, and finds the receipts that are asked for."""
     values = _cached.bind([(*session.key, session.revision) for session in cached])
+    if not asked and not expect_changes:  # Such as an empty pull, for which a smaller plan will do.
+        ((now, settings, any_stale),) = await link.fetch(_CONFIRM, values)
+        if not any_stale:
+            return Reading(now, settings, {})
     if asked:
         values |= _asked.bind([key + receipt_key for key, receipt_key in asked])
-    now, settings = 0, None
     stale, found = [], []
     heads: dict[int, list[bytes]] = defaultdict(list)
     chains: dict[tuple[int, str], list[tuple[int, bool, bytes]]] = defaultdict(list)

@@ -20,12 +20,17 @@ _PLAIN_FIELDS = (
 )
 
 
+# These run for every change. Copying into a field is quicker than passing it to a constructor.
+
+
 def encode_session(session: Session) -> bytes:
-    record = SessionRecord(config=session.config, run=session.run)
+    record = SessionRecord()
+    record.config.CopyFrom(session.config)
     for name in _PLAIN_FIELDS:
         if value := getattr(session, name):
             setattr(record, name, value)
     if session.run:
+        record.run.CopyFrom(session.run)
         hold = record.hold
         hold.id, hold.subject, hold.stream, hold.generation = session.hold
     return record.SerializeToString()
@@ -51,21 +56,27 @@ def session_header(key: Key, revision: int | None, encoded: bytes | None) -> Ses
 
 
 def encode_event(change: Change) -> bytes:
-    heads = [entry.head for entry in change.entries]
-    return EventRecord(event=change.event, heads=heads).SerializeToString()
+    record = EventRecord()
+    record.event.CopyFrom(change.event)
+    for each in change.entries:
+        record.heads.add().CopyFrom(each.head)
+    return record.SerializeToString()
 
 
 def encode_outcome(outcome: Outcome) -> bytes:
-    return OutcomeRecord(
-        revision=outcome.revision,
-        heads=[entry.head for entry in outcome.entries],
-        folded=outcome.folded,
-        coalesced=outcome.coalesced,
-        degraded=outcome.degraded,
-        message_ids=outcome.message_ids or None,
-        stopped_run_id=outcome.stopped_run_id,
-        config=outcome.config,
-    ).SerializeToString()
+    record = OutcomeRecord()
+    record.revision = outcome.revision
+    record.folded = outcome.folded
+    record.coalesced = outcome.coalesced
+    record.degraded = outcome.degraded
+    record.stopped_run_id = outcome.stopped_run_id
+    for each in outcome.entries:
+        record.heads.add().CopyFrom(each.head)
+    if outcome.message_ids:
+        record.message_ids.extend(outcome.message_ids)
+    if outcome.config:
+        record.config.CopyFrom(outcome.config)
+    return record.SerializeToString()
 
 
 def decode_outcome(record: OutcomeRecord, bodies: list[Body | None]) -> Outcome:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from secrets import randbits
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Table, Text, func, select, true, tuple_
 from sqlalchemy.dialects.postgresql import insert
@@ -20,9 +20,10 @@ from steerq_server.rules.context import Key
 from steerq_server.rules.entry import OPEN
 from steerq_server.rules.session import Session
 from steerq_server.store import tables
-from steerq_server.store.database import Link
+from steerq_server.store.database import Conflict, Link
 from steerq_server.store.records import encode_event, encode_outcome, encode_session
-from steerq_server.store.sql import Rows, Statement, keyed_rows, same, string, upsert
+from steerq_server.store.settings import STORED_SETTINGS, read_settings
+from steerq_server.store.sql import NOW, Rows, Statement, keyed_rows, number, same, string, upsert
 
 
 def _rows_of(table: Table) -> Rows:
@@ -39,6 +40,8 @@ _TABLES = (
     tables.receipts,
     tables.claims,
 )
+# How far from the database's time a write that was decided without a read may be.
+CLOCK_TOLERANCE = 100_000
 _ROWS = {table: _rows_of(table) for table in _TABLES}
 
 
@@ -47,9 +50,14 @@ def _lock_number(tenant: ColumnElement[str], session_id: ColumnElement[str]) -> 
 
 
 @cache
-def _statement(children: tuple[Table, ...], try_locks: bool) -> Statement:
+def _statement(children: tuple[Table, ...], try_locks: bool, assuming: bool) -> Statement:
     new = _ROWS[tables.sessions]
     proposed = select(*(new.c[name] for name in new.names))
+    if assuming:
+        proposed = proposed.where(
+            STORED_SETTINGS.is_not_distinct_from(string("settings")),
+            func.abs(NOW - number("now")) <= CLOCK_TOLERANCE,
+        )
     if try_locks:
         # A session that another replica is writing is skipped, so it cannot abort this batch.
         lock = func.pg_try_advisory_xact_lock(_lock_number(new.c.tenant, new.c.session_id))
@@ -85,11 +93,24 @@ async def lock_session(link: Link, key: Key) -> None:
     await link.fetch(_LOCK, {"tenant": key[0], "id": key[1]})
 
 
+class Assumed(NamedTuple):
+    """What was taken for granted in deciding without a read. The write does nothing if it is false.
+
+    That the request ids are new is assumed too: the receipts' primary key refuses one that is not.
+    """
+
+    settings: str | None
+    now: int
+
+
 class Write:
     """The uncommitted changes of some sessions. Sending it twice applies it at most once."""
 
-    def __init__(self, sessions: Sequence[Session], now: int) -> None:
+    def __init__(
+        self, sessions: Sequence[Session], now: int, assumed: Assumed | None = None
+    ) -> None:
         self._sessions = sessions
+        self._assumed = assumed
         self._commit_id = randbits(63)
         self._rows: dict[Table, list[tuple[object, ...]]] = {table: [] for table in _TABLES}
         for session in sessions:
@@ -97,13 +118,15 @@ class Write:
 
     async def send(self, link: Link, *, try_locks: bool) -> set[Key]:
         """Returns the sessions that it wrote. The others were locked, or have moved on."""
-        values: dict[str, object] = {}
+        return await self._send(link, try_locks, self._assumed)
+
+    async def _send(self, link: Link, try_locks: bool, assumed: Assumed | None) -> set[Key]:
+        values: dict[str, object] = assumed._asdict() if assumed else {}
         used = tuple(table for table, rows in self._rows.items() if rows)
         for table in used:
             values |= _ROWS[table].bind(self._rows[table])
-        return {
-            (row[0], row[1]) for row in await link.fetch(_statement(used[1:], try_locks), values)
-        }
+        statement = _statement(used[1:], try_locks, assumed is not None)
+        return {(row[0], row[1]) for row in await link.fetch(statement, values)}
 
     async def settle(self, link: Link) -> set[Key]:
         """What became of a write whose connection broke.
@@ -111,7 +134,9 @@ class Write:
         It may be yet to arrive, so it is sent again. Every session is then past the revision
         that guards it, and the stored events say whose write that was.
         """
-        await self.send(link, try_locks=False)
+        if self._assumed and self._assumed.settings != await read_settings(link):
+            raise Conflict("the settings have changed, so the write cannot be sent again")
+        await self._send(link, False, None)
         tried = [(*each.key, each.revision, self._commit_id) for each in self._sessions]
         return {(row[0], row[1]) for row in await link.fetch(_COMMITTED, _tried.bind(tried))}
 
