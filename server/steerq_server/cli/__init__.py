@@ -1,8 +1,15 @@
 """The `steerq` command."""
 
+import io
+import sys
+
 
 def main() -> None:
-    from steerq_server.cli.serving import serve
-    from steerq_server.config import Config
-
-    serve(Config.load())
+    # Text in any script prints, even where the locale cannot spell it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        from steerq_server.cli.app import app
+    except KeyboardInterrupt:
+        sys.exit(130)
+    app(prog_name="steerq")
