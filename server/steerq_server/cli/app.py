@@ -42,6 +42,14 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand:
+            raise click.NoSuchCommand(args[0], possibilities=_MODULES, ctx=ctx) from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             with formatter.section(title):
@@ -69,6 +77,8 @@ class _Commands(click.Group):
             _fail(f"{inert(error.message)} [{error.reason}]{_advice(error)}")
         except OSError as error:
             _fail(f"{error.strerror}: {error.filename!r}" if error.filename else str(error))
+        except UnicodeEncodeError:
+            _fail("An argument is not UTF-8.")
         except click.Abort:
             sys.exit(_INTERRUPTED)
 
