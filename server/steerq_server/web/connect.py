@@ -59,7 +59,7 @@ class Rpcs:
         accepted = _UNARY_TYPES if is_unary else _STREAM_TYPES
         if media_type in accepted:
             headers["content-type"] = media_type
-            await self._connect(scope, receive, send)  # type: ignore[arg-type]
+            await self._connect(scope, receive, send)
         else:
             refusal = invalid("content-type", f"must be {' or '.join(accepted)} for this method")
             await refusal_response(refusal, HTTPStatus.UNSUPPORTED_MEDIA_TYPE)(scope, receive, send)

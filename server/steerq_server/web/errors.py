@@ -44,7 +44,7 @@ class _ErrorInfo(ErrorDetail):
         type_url = f"type.googleapis.com/{info.DESCRIPTOR.full_name}"
         super().__init__(wkt.Any(type_url=type_url, value=info.SerializeToString()))
 
-    def value(self, *_: Any) -> Any:  # type: ignore[override]
+    def value(self, *_: Any) -> Any:
         return wkt.Struct.from_json(json.dumps(self._fields))
 
 
