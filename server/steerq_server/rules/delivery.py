@@ -1,7 +1,7 @@
 """Handing messages out, and hearing what became of them: pull, ack, release and reject."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from steerq.v1 import session_pb2
 from steerq.v1.frames_pb2 import Handout, Reply
@@ -26,16 +26,23 @@ from steerq_server.rules.errors import Refusal
 from steerq_server.rules.frames import Frame, answer
 from steerq_server.rules.session import Session
 from steerq_server.rules.steerability import unsupported
-from steerq_server.rules.validation import check_count, check_reason
+from steerq_server.rules.validation import check_count, check_id, check_reason
 
 
 def claim_turn(session: Session, run_id: str) -> list[Entry]:
     """All the send-now messages in the order sent, else the first entry that is not held."""
-    if session.send_now_count:
-        turn = sorted(entry for entry in session.scan(QUEUED) if entry.head.send_now)
-    else:
-        turn = [next(entry for entry in session.scan(QUEUED) if not entry.head.held)]
+    turn = list(islice(_runnable(session), session.send_now_count or 1))
     return [_claim(session, entry, run_id, boundary=0) for entry in turn]
+
+
+def _runnable(session: Session) -> Iterator[Entry]:
+    """The queued messages that could run, in the order in which they would."""
+    if session.send_now_count:
+        yield from sorted(entry for entry in session.scan(QUEUED) if entry.head.send_now)
+    if not session.paused:
+        for entry in session.scan(QUEUED):
+            if not (entry.head.held or entry.head.send_now):
+                yield entry
 
 
 def _claim(session: Session, entry: Entry, run_id: str, boundary: int) -> Entry:
@@ -92,14 +99,11 @@ class Pull(Frame):
 
 
 def _queued_that_could_run(session: Session, run: Run) -> Iterator[Entry]:
-    if session.paused:
-        return
-    for entry in session.scan(QUEUED):
-        if not entry.head.held:
-            payload = entry.payload
-            if payload.kind != MESSAGE_KIND_PROMPT or unsupported(run, payload):
-                return
-            yield entry
+    for entry in _runnable(session):
+        payload = entry.payload
+        if payload.kind != MESSAGE_KIND_PROMPT or unsupported(run, payload):
+            return
+        yield entry
 
 
 class _Report(Frame):
@@ -107,7 +111,7 @@ class _Report(Frame):
 
     def report_on(self, handouts: Sequence[Handout]) -> None:
         check_count("messages", handouts, limits.OPEN_MESSAGES)
-        self.handouts = {handout.message_id: handout for handout in handouts}
+        self.handouts = {check_id("message_id", each.message_id): each for each in handouts}
 
     def matching(self, session: Session, states: Sequence[int]) -> list[Entry]:
         """The named messages that are in one of these states, at the named attempt."""
@@ -123,7 +127,7 @@ class _Report(Frame):
         if len(matched) == len(self.handouts):
             return []
         ids = {entry.id for entry in matched}
-        return [each[: limits.ID_BYTES] for each in self.handouts if each not in ids]
+        return [each for each in self.handouts if each not in ids]
 
 
 class Ack(_Report):
@@ -132,22 +136,20 @@ class Ack(_Report):
 
     def run(self, session: Session, context: Context) -> Outcome:
         saved = self.frame.ack.saved
+        # The history has these, so handing them out again would only repeat them.
+        late = self.matching(session, WAITING) if saved else []
         try:
             self.held_run(session)
         except Refusal:
-            # The history has them, so handing them out again would only repeat them.
-            late = self.matching(session, WAITING) if saved else []
             if not late:
                 raise
             self._acknowledge(session, context, late)
-            reply = Reply(
-                revision=session.revision,
-                state=session_pb2.RUN_STATE_ENDED,
-                skipped_ids=self.skipped(late),
-            )
+            run = session.run
+            state = run.state if run and run.id == self.run_id else session_pb2.RUN_STATE_ENDED
+            reply = Reply(revision=session.revision, state=state, skipped_ids=self.skipped(late))
             return Outcome(session.revision, reply=reply)
 
-        entries = self.matching(session, HANDED_OUT if saved else (CLAIMED,))
+        entries = self.matching(session, HANDED_OUT if saved else (CLAIMED,)) + late
         if entries:
             self._acknowledge(session, context, entries)
         return answer(session, skipped_ids=self.skipped(entries))

@@ -81,7 +81,7 @@ def end_run(
             left_over.append(entry)
     ending.sent_back_ids.extend(entry.id for entry in going_back)
     ending.left_over_ids.extend(entry.id for entry in left_over)
-    _return_to_front(session, going_back + left_over, keep_send_now=outcome in _RERUN)
+    _return_to_front(session, going_back + left_over, rerun=outcome in _RERUN, stopped=stopped)
 
     ended = changed(
         session.run,
@@ -120,12 +120,13 @@ def _parked(entry: Entry, context: Context) -> Entry:
     return entry.but(state=PARKED, expires_at=expires_at, held=False, preempt=False, index=None)
 
 
-def _return_to_front(session: Session, entries: list[Entry], *, keep_send_now: bool) -> None:
+def _return_to_front(session: Session, entries: list[Entry], *, rerun: bool, stopped: bool) -> None:
     # An older steer must not follow a newer interrupt, so it joins the interrupt's turn.
     interrupted = session.send_now_count > 0
     for entry, position in zip(entries, session.front(len(entries)), strict=True):
-        send_now = interrupted or (keep_send_now and entry.head.send_now)
-        held = entry.head.held and not send_now
+        send_now = interrupted or (rerun and entry.head.send_now)
+        # The stop could not hold a message that was marked send-now, so that is done here.
+        held = (entry.head.held or (stopped and entry.head.send_now)) and not send_now
         session.put(entry.requeued(position, send_now=send_now, held=held))
 
 

@@ -95,9 +95,11 @@ class PauseRun(Frame):
     def run(self, session: Session, context: Context) -> Outcome:
         pause, hold = self.frame.pause, session.hold
         run = live_run(session, self.run_id)
-        repeated = (hold.id, hold.subject) == (pause.hold_id, self.subject)
-        if run.state == RUN_STATE_PAUSED and repeated:
-            return answer(session, run=run)
+        if pause.hold_id:
+            if (hold.id, hold.subject) != (pause.hold_id, self.subject):
+                raise not_holder()  # Such as a pause that is sent again after its resume.
+            if run.state == RUN_STATE_PAUSED:
+                return answer(session, run=run)
         if self.held_run(session).state == session_pb2.RUN_STATE_STOPPING:
             raise Refusal("RUN_STOPPING", "The run is stopping, so it cannot pause. Finish it.")
 
