@@ -72,8 +72,8 @@ class Committer:
         self._lanes = [
             _Lane(
                 # After a failover, the same revision may stand for other content.
-                Link(address, hot=True, on_reconnect=self._cache.clear),
-                Link(address, hot=True, isolation="serializable"),
+                Link(address, hot=True, on_connect=self._cache.clear),
+                Link(address, hot=True, on_connect=self._cache.clear, isolation="serializable"),
                 contested,
             )
             for contested in [False] * _LANES + [True]
@@ -82,6 +82,10 @@ class Committer:
         self._waking = False
         self._closing = False
         self._idle = asyncio.Event()
+
+    @property
+    def is_closing(self) -> bool:
+        return self._closing
 
     def submit(self, command: Command, done: Callable[[Result], None] = lambda _: None) -> None:
         """`done` is called exactly once, in the session's order, and must not block."""
@@ -217,6 +221,9 @@ class Committer:
 
     async def _attempt(self, lane: _Lane, batch: Batch) -> None:
         metrics.BATCH_SIZE.observe(sum(map(len, batch.values())))
+        # Connecting empties the cache, so it comes before anything is taken from there.
+        await lane.reader.connect()
+        await lane.writer.connect()
         sessions = [self._cache.take(key) for key in batch]
         if not lane.contested and (assumption := self._facts.assume(batch, sessions)):
             await self._attempt_unread(lane, batch, sessions, *assumption)

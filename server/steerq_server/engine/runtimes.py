@@ -136,9 +136,13 @@ class RuntimeStream:
 
     def fail(self, refusal: Refusal) -> None:
         """Ends the stream, after what has been answered so far is sent."""
-        self._failure = self._failure or refusal
+        if self._failure or self._closed:
+            return
+        self._failure = refusal
         self._withdraw_all()
         self._has_output.set()
+        # Not left to `close`, which a runtime that does not read can put off for ever.
+        self._leases.close(self._id, may_hold_runs=True)
 
     def close(self) -> None:
         self._closed = True
@@ -147,8 +151,17 @@ class RuntimeStream:
             self._followers.discard(key, self)
         for frame, _ in self._outbox:
             self._drop(frame)
-        uncertain = self._failure or self._unanswered or self._outbox
-        self._leases.close(self._id, may_hold_runs=bool(self._held or uncertain or self._offered))
+        if not self._failure:
+            may_hold_runs = self._held or self._offered or self._unanswered or self._outbox
+            self._leases.close(self._id, may_hold_runs=bool(may_hold_runs))
+
+    def _unavailable(self, refusal: Refusal) -> None:
+        """A command may or may not have taken effect, and attaching on a new stream will tell."""
+        if self._committer.is_closing:
+            # The shutdown ends the stream, once the turns that are being committed have been sent.
+            self._withdraw_all()
+        else:
+            self.fail(refusal)
 
     # Frames
 
@@ -167,7 +180,7 @@ class RuntimeStream:
     def _answered(self, command: Frame, result: Result) -> None:
         if isinstance(result, Refusal):
             if result.reason == "UNAVAILABLE":
-                self.fail(result)  # It may have taken effect, and attaching will tell.
+                self._unavailable(result)
             else:
                 self._reply(command.frame, error=result.to_proto())
             return
@@ -214,7 +227,7 @@ class RuntimeStream:
     def dispatched(self, command: runs.Dispatch, result: Result) -> None:
         if isinstance(result, Refusal):
             if result.reason == "UNAVAILABLE":
-                self.fail(result)
+                self._unavailable(result)
             return
         assert result.reply
         run = result.reply.run
