@@ -218,7 +218,7 @@ class Watcher:
     def _add(self, news: News) -> None:
         self._outbox.append(news)
         self._outbox_bytes += _EVENT_BYTES + sum(
-            _EVENT_BYTES + len(entry.body.encoded) for entry in news.entries
+            _EVENT_BYTES + entry.body.length for entry in news.entries
         )
         self._has_work.set()
 

@@ -18,7 +18,7 @@ _P = TypeVar("_P", bound=Proto)
 
 
 def size_of(entry: Entry) -> int:
-    return len(entry.body.encoded) + entry.head.ByteSize() + 8
+    return entry.body.length + entry.head.ByteSize() + 8
 
 
 def fitting(entries: Sequence[Entry], start: int = 0) -> Sequence[Entry]:
@@ -43,7 +43,7 @@ class Allowance:
         self._room = ROOM
 
     def write(self, entry: Entry, message: Message) -> None:
-        size = len(entry.body.encoded) + _HEAD_BYTES
+        size = entry.body.length + _HEAD_BYTES
         if size <= self._room:
             self._room -= size
             entry.write_to(message)

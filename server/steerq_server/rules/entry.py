@@ -7,6 +7,7 @@ from google.protobuf.message import Message as Proto
 
 from steerq.v1 import message_pb2
 from steerq.v1.message_pb2 import Message, MessageState, Payload
+from steerq_server.rules import limits
 from steerq_server.rules.validation import payload_size
 
 QUEUED = message_pb2.MESSAGE_STATE_QUEUED
@@ -24,6 +25,8 @@ EXPIRED = message_pb2.MESSAGE_STATE_EXPIRED
 WAITING = (QUEUED, STEERING)
 HANDED_OUT = (CLAIMED, INJECTED)
 OPEN = (*WAITING, *HANDED_OUT, PARKED)
+
+_COPIED_BYTES = 16 * limits.KIB
 
 _P = TypeVar("_P", bound=Proto)
 
@@ -54,9 +57,10 @@ def state_name(state: MessageState.ValueType) -> str:
 class Body(NamedTuple):
     """A message's payload and request ids, encoded as a Message with only those fields."""
 
-    encoded: bytes
+    base: bytes
     size: int  # Of the payload, as the limits count it.
     upload_ids: Sequence[str]
+    additions: tuple[bytes, ...] = ()
 
     @classmethod
     def of(cls, payload: Payload, request_ids: Iterable[str]) -> "Body":
@@ -70,10 +74,31 @@ class Body(NamedTuple):
     @classmethod
     def from_pieces(cls, pieces: Sequence[bytes]) -> "Body":
         """Rebuilds a body from a whole one and the additions that were folded in after it."""
-        return cls.encode(joined(pieces))
+        return cls.of_joined(joined(pieces), pieces)
+
+    @classmethod
+    def of_joined(cls, message: Message, pieces: Sequence[bytes]) -> "Body":
+        """A large body's versions share its pieces, since one batch may hold a hundred of them."""
+        if sum(map(len, pieces)) <= _COPIED_BYTES:
+            return cls.encode(message)
+        payload = message.payload
+        return cls(pieces[0], payload_size(payload), upload_ids(payload), tuple(pieces[1:]))
+
+    @property
+    def pieces(self) -> tuple[bytes, ...]:
+        return self.base, *self.additions
+
+    @property
+    def encoded(self) -> bytes:
+        return self.decode().SerializeToString() if self.additions else self.base
+
+    @property
+    def length(self) -> int:
+        """At least that of `encoded`, and found without making it."""
+        return sum(map(len, self.pieces)) if self.additions else len(self.base)
 
     def decode(self) -> Message:
-        return Message.FromString(self.encoded)
+        return joined(self.pieces) if self.additions else Message.FromString(self.base)
 
 
 def joined(pieces: Sequence[bytes]) -> Message:

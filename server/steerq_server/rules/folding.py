@@ -89,11 +89,12 @@ def join(
         added.context_files.extend(_new(kept.context_files, lower.context_files, _file_identity))
 
     encoded = addition.SerializeToString()
-    whole = joined((upper.body.encoded, encoded))
+    pieces = *upper.body.pieces, encoded
+    whole = joined(pieces)
     if past_limit(whole.payload):
         return None
     head = changed(upper.head, version=upper.head.version + 1, parts=parts)
-    return Fold(Entry(upper.id, head, Body.encode(whole)), encoded)
+    return Fold(Entry(upper.id, head, Body.of_joined(whole, pieces)), encoded)
 
 
 def _new(kept: Iterable[_T], added: Iterable[_T], identity: Callable[[_T], Hashable]) -> list[_T]:

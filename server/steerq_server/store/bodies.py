@@ -59,5 +59,5 @@ async def read_bodies(source: Source, heads: Sequence[tuple[Key, Message]]) -> l
         message = messages[ordinal - 1]
         if version in versions[message]:
             bodies[message, version] = Body.from_pieces(chains[ordinal])
-            chains[ordinal] = [bodies[message, version].encoded]
+            chains[ordinal] = list(bodies[message, version].pieces)
     return [bodies.get(((key, head.id), head.version)) for key, head in heads]

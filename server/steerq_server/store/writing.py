@@ -152,7 +152,7 @@ class Write:
             size = 0
             for entry in change.entries:
                 latest[entry.id] = entry
-                size += len(entry.body.encoded)
+                size += entry.body.length
             record = encode_event(change)
             events.append(
                 (
@@ -200,7 +200,7 @@ class Write:
                     revision,
                     state,
                     head.held,
-                    len(body.encoded),
+                    body.length,
                     microseconds(head.queued_at),
                     head.run_id,
                     head.folded_into,
