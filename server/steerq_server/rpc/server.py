@@ -64,6 +64,9 @@ def _options(config: Config) -> list[tuple[str, int]]:
     return [
         ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
         ("grpc.max_receive_message_length", REQUEST_BYTES),
+        # Left to grow, the window lets a whole upload pile up here while the database is slow.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", 2 * limits.MIB),
         ("grpc.keepalive_time_ms", ping_ms),
         ("grpc.keepalive_timeout_ms", ping_ms),
         ("grpc.http2.ping_timeout_ms", ping_ms),
