@@ -34,9 +34,11 @@ lint: dev-packages ## Check style, types, imports, the protos and the generated 
 	$(BIN)/buf format --diff --exit-code
 	@scripts/check-breaking
 	$(UV) run --quiet --script scripts/generate.py --check
+	$(UV) run --quiet --script scripts/reference.py --check
 
-generate: $(UV) ## Regenerate the Python code from the protos
+generate: $(UV) ## Regenerate the Python code and docs/api.md from the protos
 	$(UV) run --quiet --script scripts/generate.py
+	$(UV) run --quiet --script scripts/reference.py
 
 bench: all-packages ## Run the benchmarks; ARGS=--help lists the options
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -39,7 +39,9 @@ class RuntimeFrame(google.protobuf.message.Message):
     ATTACH_FIELD_NUMBER: builtins.int
     FINISH_FIELD_NUMBER: builtins.int
     number: builtins.int
-    """Chosen by the runtime and repeated in the reply. Not 0."""
+    """Chosen by the runtime and repeated in the reply. Not 0. The service reads
+    nothing into it, so a frame that is sent again may have a new one.
+    """
     session_id: builtins.str
     """The session. Required, except for offer."""
     run_id: builtins.str
@@ -211,7 +213,8 @@ class PullFrame(google.protobuf.message.Message):
     """
     final: builtins.bool
     """The agent has given its last answer. If nothing waits, the run becomes closing,
-    so that no steer can slip in: finish it. Another pull reopens it.
+    so that no steer can slip in: finish it. Another pull reopens it. If steers come,
+    the run goes on: inject them and call the model again.
     """
     def __init__(
         self,
@@ -413,6 +416,7 @@ class AttachFrame(google.protobuf.message.Message):
     generation: builtins.int
     """A number that you raise with each reconnect. An attach with a lower one than
     the last is refused, so one delayed on a dead stream cannot take the run back.
+    A run that came as a turn begins at 0.
     """
     def __init__(
         self,
@@ -479,7 +483,8 @@ class ServiceFrame(google.protobuf.message.Message):
     """The run, if it is about one."""
     more: builtins.bool
     """This part has no kind, and the very next frame continues it. Collect the
-    messages, and act only when the last part has come.
+    messages, and act only when the last part has come. If the stream ends first,
+    drop them.
     """
     @property
     def messages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[steerq.v1.message_pb2.Message]:
@@ -618,7 +623,9 @@ global___WelcomePush = WelcomePush
 
 @typing.final
 class TurnPush(google.protobuf.message.Message):
-    """This stream now holds the run. Its messages are claimed: ack them."""
+    """This stream now holds the run. Its messages, in ServiceFrame.messages, are
+    claimed: ack them. If steers wait or it is stopping, those pushes follow.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

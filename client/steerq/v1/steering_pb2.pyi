@@ -434,7 +434,9 @@ class ConnectResponse(google.protobuf.message.Message):
     FRAMES_FIELD_NUMBER: builtins.int
     @property
     def frames(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[steerq.v1.frames_pb2.ServiceFrame]:
-        """Handle them in order: a later frame is never older news of its run."""
+        """Handle them in order: a later frame is never older news of its run. A response
+        has at most 4 MiB; see ServiceFrame.more.
+        """
 
     def __init__(
         self,

@@ -88,8 +88,13 @@ class SteeringServiceStub:
     When the stream ends, with UNAVAILABLE or otherwise, open another to any
     replica. Send "attach" for each run, then each unanswered frame again, except
     "pull", whose messages are in the attach reply, and then offer your free slots
-    anew. A run whose stream has been gone for the lease is lost and its turn may
-    run elsewhere, so stop working on it after a lease without contact.
+    anew. If you were waiting on a pull, pull again after the attach. A run whose
+    stream has been gone for the lease is lost and its turn may run elsewhere, so
+    stop working on it after a lease without contact. A turn that was pushed but
+    never reached you needs nothing: it goes back when the lease ends.
+
+    Wait a moment between tries. Give up on UNAUTHENTICATED or PERMISSION_DENIED,
+    which mean that the token is at fault.
     """
 
 class SteeringServiceAsyncStub:
@@ -162,8 +167,13 @@ class SteeringServiceAsyncStub:
     When the stream ends, with UNAVAILABLE or otherwise, open another to any
     replica. Send "attach" for each run, then each unanswered frame again, except
     "pull", whose messages are in the attach reply, and then offer your free slots
-    anew. A run whose stream has been gone for the lease is lost and its turn may
-    run elsewhere, so stop working on it after a lease without contact.
+    anew. If you were waiting on a pull, pull again after the attach. A run whose
+    stream has been gone for the lease is lost and its turn may run elsewhere, so
+    stop working on it after a lease without contact. A turn that was pushed but
+    never reached you needs nothing: it goes back when the lease ends.
+
+    Wait a moment between tries. Give up on UNAUTHENTICATED or PERMISSION_DENIED,
+    which mean that the token is at fault.
     """
 
 class SteeringServiceServicer(metaclass=abc.ABCMeta):
@@ -248,8 +258,13 @@ class SteeringServiceServicer(metaclass=abc.ABCMeta):
         When the stream ends, with UNAVAILABLE or otherwise, open another to any
         replica. Send "attach" for each run, then each unanswered frame again, except
         "pull", whose messages are in the attach reply, and then offer your free slots
-        anew. A run whose stream has been gone for the lease is lost and its turn may
-        run elsewhere, so stop working on it after a lease without contact.
+        anew. If you were waiting on a pull, pull again after the attach. A run whose
+        stream has been gone for the lease is lost and its turn may run elsewhere, so
+        stop working on it after a lease without contact. A turn that was pushed but
+        never reached you needs nothing: it goes back when the lease ends.
+
+        Wait a moment between tries. Give up on UNAUTHENTICATED or PERMISSION_DENIED,
+        which mean that the token is at fault.
         """
 
 def add_SteeringServiceServicer_to_server(servicer: SteeringServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
