@@ -10,16 +10,23 @@ import structlog
 
 from steerq_server.rules.context import Key
 from steerq_server.store import notices
-from steerq_server.store.address import DatabaseAddress
-from steerq_server.store.database import Conflict, DatabaseLost, Link, StatementFailed
+from steerq_server.store.address import DatabaseAddress, explain
+from steerq_server.store.database import (
+    CONNECT_FAILURES,
+    Conflict,
+    DatabaseLost,
+    Link,
+    StatementFailed,
+)
 
 log = structlog.get_logger()
 
 _PROBE_INTERVAL = 10.0
 _PROBE_TIMEOUT = 2.0
 _RECONNECT_INTERVAL = 0.5
+_REFUSALS_BEFORE_WARNING = 3  # Fewer may be the end of an outage.
 _SEND_FAILURES = (DatabaseLost, Conflict, StatementFailed)
-_LISTEN_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, *_SEND_FAILURES)
+_LISTEN_FAILURES = (*CONNECT_FAILURES, *_SEND_FAILURES)
 
 
 class Peers:
@@ -41,6 +48,7 @@ class Peers:
         self._has_news = asyncio.Event()
         self._heard_self = asyncio.Event()
         self._warned = False
+        self._refusals = 0
 
     def announce(self, key: Key, ready_pool: str) -> None:
         self._changed[key] = ready_pool
@@ -69,13 +77,26 @@ class Peers:
     async def listen(self) -> None:
         while True:
             with suppress(*_LISTEN_FAILURES):
-                connection = await self._listen_address.connect(command_timeout=_PROBE_TIMEOUT)
+                connection = await self._connect()
                 try:
                     await self._listen_on(connection)
                 finally:
                     self.can_hear = False
                     connection.terminate()
             await asyncio.sleep(_RECONNECT_INTERVAL)
+
+    async def _connect(self) -> "asyncpg.Connection[asyncpg.Record]":
+        try:
+            connection = await self._listen_address.connect(command_timeout=_PROBE_TIMEOUT)
+        except CONNECT_FAILURES as error:
+            await self._probe_link.connect()  # If this fails too, the leases report an outage.
+            self._refusals += 1
+            if self._refusals == _REFUSALS_BEFORE_WARNING:
+                cause = str(explain(self._listen_address, error))
+                log.warning("cannot connect for LISTEN; polling instead", cause=cause)
+            raise
+        self._refusals = 0
+        return connection
 
     async def _listen_on(self, connection: "asyncpg.Connection[asyncpg.Record]") -> None:
         closed = asyncio.Event()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import asyncpg
@@ -37,10 +37,20 @@ _LOSSES = (
     asyncpg.InsufficientResourcesError,
     asyncpg.ReadOnlySQLTransactionError,  # A former primary, after a failover.
     asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.InternalClientError,  # Postgres has said its last word, but the socket is still open.
+)
+# The last of these includes finding no primary among a URL's hosts, as during a failover.
+CONNECT_FAILURES = (
+    OSError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
 )
 
 _STATEMENT_TIMEOUT = 15.0
 _SETTINGS = {
+    # Dropping a connection does not stop its statement, so Postgres keeps the same time limit.
+    "statement_timeout": f"{_STATEMENT_TIMEOUT:.0f}s",
     "lock_timeout": "2s",
     "idle_in_transaction_session_timeout": "5s",
     # Every statement has an index. Plans that were made while a table was small must still use it.
@@ -71,10 +81,10 @@ class Link:
         *,
         isolation: str = "read committed",
         hot: bool = False,
-        on_reconnect: Callable[[], None] = lambda: None,
+        on_connect: Callable[[], None] = lambda: None,
     ) -> None:
         self._address = address
-        self._on_reconnect = on_reconnect
+        self._on_connect = on_connect
         self._connection: asyncpg.Connection[Row] | None = None
         self._in_transaction = False
         settings = _SETTINGS | (_HOT_SETTINGS if hot else {})
@@ -89,7 +99,7 @@ class Link:
     async def fetch(self, statement: Statement, values: Mapping[str, object] = {}) -> list[Row]:
         """Runs one statement: in the open transaction, or else as a transaction of its own."""
         arguments = statement.arguments(values)
-        connection = await self._connected()
+        connection = await self.connect()
         if self._address.pooled and not self._in_transaction:
             async with self.transaction():
                 return await self.fetch(statement, values)
@@ -100,13 +110,14 @@ class Link:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        connection = await self._connected()
+        connection = await self.connect()
         await self._execute(connection, self._begin)
         self._in_transaction = True
         try:
             yield
         except BaseException:
-            if not connection.is_closed():
+            # A lost connection rolls back too, and must not hide why the transaction failed.
+            with suppress(DatabaseLost):
                 await self._execute(connection, "ROLLBACK")
             raise
         else:
@@ -118,17 +129,17 @@ class Link:
         if self._connection and not self._connection.is_closed():
             self._connection.terminate()
 
-    async def _connected(self) -> "asyncpg.Connection[Row]":
+    async def connect(self) -> "asyncpg.Connection[Row]":
+        """Does nothing while it is connected."""
         if self._connection and not self._connection.is_closed():
             return self._connection
         if self._in_transaction:
             raise DatabaseLost("the connection closed during a transaction")
         try:
             connection = await self._address.connect(command_timeout=_STATEMENT_TIMEOUT)
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except CONNECT_FAILURES as error:
             raise DatabaseLost(_describe(error)) from None
-        if self._connection:
-            self._on_reconnect()
+        self._on_connect()
         self._connection = connection
         if not self._address.pooled:
             await self._execute(connection, self._setup)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, text
 
 from steerq_server.failures import StartupError
 from steerq_server.store.address import DatabaseAddress, explain
-from steerq_server.store.database import is_pooled
+from steerq_server.store.database import CONNECT_FAILURES, is_pooled
 from steerq_server.store.tables import SCHEMA
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
@@ -24,7 +24,7 @@ async def prepare(address: DatabaseAddress) -> DatabaseAddress:
     """Checks the database and migrates it. Returns the address, noting whether it is a pooler."""
     try:
         connection = await address.connect(statement_cache_size=0)
-    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except CONNECT_FAILURES as error:
         raise explain(address, error) from None
     try:
         address = replace(address, pooled=address.pooled or await is_pooled(connection))
