@@ -43,6 +43,16 @@ def test_the_demo_tells_its_story_and_leaves_nothing(spawn, scratch):
     assert profile.load() is None
 
 
+def test_the_demo_is_quiet_when_its_pipe_closes(spawn, scratch, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    demo = spawn("demo", "--speed", 5)
+    assert any("Starts a turn" in each for each in demo.stdout)
+    demo.stdout.close()
+    assert demo.stderr.read() == ""
+    assert demo.wait() != 0
+    assert list(scratch.iterdir()) == []
+
+
 def test_the_web_demo_is_steered_by_hand_until_ctrl_c(on_terminal, browser, scratch):
     screen = on_terminal("demo", "--web", "--speed", 1000)
     _, _, page = browser()

@@ -170,7 +170,7 @@ def _content(text: str | None) -> str:
     # No text has a NUL, and nearly all UTF-16 that happens to decode does.
     if "\0" in content:
         raise click.ClickException(
-            "The text is not UTF-8. Convert it, as with `iconv -t UTF-8 -f ENCODING`, "
+            "The text is not UTF-8, or has a NUL. Convert it with `iconv -t UTF-8 -f ENCODING`, "
             "or send the file with --attach."
         )
     return content

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import threading
 import webbrowser
 
@@ -35,16 +36,23 @@ def demo(web: bool, speed: float) -> None:
     try:
         asyncio.run(_run(web, speed))
     except asyncio.CancelledError:
+        sys.stdout.flush()  # If the pipe was closed, this says so to click, which exits quietly.
         raise click.Abort from None
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
 
 
 async def _run(web: bool, speed: float) -> None:
-    task, stage = asyncio.current_task(), Stage()
+    task = asyncio.current_task()
     assert task
-    for each in (signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(each, task.cancel)
+
+    def stop() -> None:
+        if not task.cancelling():  # A second cancellation would cut the cleaning up short.
+            task.cancel()
+
+    stage = Stage(on_closed_pipe=stop)
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(each, stop)
     stage.print(
         ("steerq demo", "bold"), "  The agent is scripted; the server and the SDK are real."
     )

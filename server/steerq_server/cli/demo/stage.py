@@ -1,7 +1,7 @@
 """The demo's picture: a transcript and, on a terminal, the live session below it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from rich.console import Group, RenderableType
@@ -25,8 +25,9 @@ def _spoken(voice: str, *parts: Part) -> Text:
 
 
 class Stage:
-    def __init__(self) -> None:
+    def __init__(self, on_closed_pipe: Callable[[], object]) -> None:
         self.out = terminal.console()
+        self._on_closed_pipe = on_closed_pipe
         self.typing: tuple[str, str] | None = None
         """Who is typing, and the text so far."""
         self._tool: str | None = None
@@ -34,7 +35,14 @@ class Stage:
         self._spinner = Spinner("dots")
 
     def print(self, *parts: Part) -> None:
-        self.out.print(line(*parts), soft_wrap=True)
+        if self.out.is_terminal:
+            self.out.print(line(*parts), soft_wrap=True)
+            return
+        try:
+            terminal.show([line(*parts)])
+        except BrokenPipeError:
+            # Raised here, it would be logged as a failure of the agent's run.
+            self._on_closed_pipe()
 
     def heading(self, title: str) -> None:
         self.print()
