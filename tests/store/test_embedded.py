@@ -190,7 +190,7 @@ def test_a_reused_process_id_does_not_block_a_start(data_dir):
     pid_file = data_dir / "postgres" / "postmaster.pid"
     with EmbeddedPostgres(data_dir):
         _, rest = pid_file.read_text().split("\n", 1)
-    with Account.choose("nobody").spawn(["sleep", "60"]) as bystander:
+    with Account.choose("nobody").spawn(["/bin/sleep", "60"]) as bystander:
         try:
             pid_file.write_text(f"{bystander.pid}\n{rest}")
             with EmbeddedPostgres(data_dir) as postgres:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from steerq_server.failures import StartupError
+
+# Popen's `user` would do this with a real fork, and gRPC's fork handlers then crash the child.
+_BECOME = """
+import os, sys
+os.setgroups([])
+os.setgid(int(sys.argv[2]))
+os.setuid(int(sys.argv[1]))
+os.execv(sys.argv[3], sys.argv[3:])
+"""
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,8 @@ class Account:
     def spawn(self, command: Sequence[str | Path], **options: Any) -> subprocess.Popen[str]:
         """Start a program with its output piped, and none of our secrets or PG* variables."""
         if not self.is_ours:
-            options |= {"user": self.uid, "group": self.gid, "extra_groups": []}
+            ids = str(self.uid), str(self.gid)
+            command = [sys.executable, "-I", "-S", "-c", _BECOME, *ids, *command]
         return subprocess.Popen(
             command,
             cwd="/",
