@@ -1,4 +1,6 @@
 import importlib
+import os
+from itertools import chain
 
 import pytest
 
@@ -10,22 +12,14 @@ RIGS = {
     "langchain": ("rig_langchain", "LangChain"),
     "langchain_sync": ("rig_langchain", "BlockingLangChain"),
 }
-OFFLINE = {
-    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
-    "PYDANTIC_AI_NO_BANNER": "1",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "LANGSMITH_TRACING": "false",
-    "LANGSMITH_TRACING_V2": "false",
-    "LANGCHAIN_TRACING_V2": "false",
-}
 
-
-@pytest.fixture(autouse=True)
-def _offline(monkeypatch):
-    """The frameworks are imported only after this, and only by tests that use them."""
-    for name, value in OFFLINE.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+# Before any framework is imported, since they read these once.
+os.environ.update(
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+    PYDANTIC_AI_NO_BANNER="1",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    LANGSMITH_TRACING_V2="false",
+)
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +28,7 @@ def runtime_token(steerq_server):
 
 
 @pytest.fixture(params=[f"{name}{mode}" for name in RIGS for mode in ("", "-streamed")])
-async def rig(request, _offline, steerq_server, runtime_token, asq, session_id):
+async def rig(request, steerq_server, runtime_token, asq, session_id):
     """Each adapter in turn. Afterwards it checks what must hold whatever the test did."""
     name, _, streamed = request.param.partition("-")
     module, class_name = RIGS[name]
@@ -47,8 +41,9 @@ async def rig(request, _offline, steerq_server, runtime_token, asq, session_id):
                 yield rig
                 for history in (*rig.sent, *rig.subagent_script.sent):
                     assert_valid(history)
-                kept = await rig.stored() if rig.durable else [*sum(rig.sent, [])]  # noqa: RUF017
+                kept = await rig.stored() if rig.durable else list(chain(*rig.sent))
                 for message in await rig.chat.messages(state="delivered"):
-                    assert any(line.startswith(f"user: {message.content}") for line in kept)
+                    if message.id not in rig.rewritten:
+                        assert any(line.startswith(f"user: {message.content}") for line in kept)
             finally:
                 rig.close()

@@ -1,7 +1,9 @@
 """An agent in one framework, with a session to talk to it through."""
 
 import asyncio
+from contextlib import suppress
 
+import steerq
 from tests.integrations.script import Gate, Script, call, say
 
 
@@ -23,6 +25,7 @@ class Rig:
         self.durable = True
         self.deployed = 0
         self.outputs = []
+        self.rewritten = set()
         self.streamed = []
         self.first_word = Gate()
         self.first_word.open()
@@ -71,7 +74,8 @@ class Rig:
         return (await self.chat.get(message.id)).state
 
     async def told_of_stop(self):
-        await self.run.wait_for_stop()
+        with suppress(steerq.RunStopped):
+            await self.run.wait_for_stop()
 
     async def on_text(self, text):
         self.streamed.append(text)

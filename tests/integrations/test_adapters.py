@@ -3,10 +3,15 @@
 import pytest
 
 import steerq
+from steerq.integrations import _content
 from tests.integrations.script import Gate, ModelDown, assert_valid, call, fail, say
 
 SLOW = ["user: Go", "call: slow", "result: slow"]
 BATCH = ["user: Go", "call: fast", "call: slow", "result: fast", "result: slow"]
+
+cancellable = pytest.mark.parametrize(
+    "rig", ["pydantic_ai", "openai_agents", "langchain"], indirect=True
+)
 
 
 async def test_steers_during_parallel_tools_follow_the_whole_batch_and_persist(rig):
@@ -49,6 +54,7 @@ async def test_a_steer_at_the_turn_limit_is_neither_lost_nor_an_error(rig, preem
     work = await rig.start(call("fast"), say("Done now", answering), say("Also done"))
     await answering.reached()
     steer = await rig.steer("One more thing", preempt=preempt)
+    await rig.state(steer)  # A round trip, in which a cut would begin.
     answering.open()
 
     await work
@@ -263,3 +269,42 @@ async def test_attachments_reach_the_model_or_are_named(rig):
         "media: application/pdf b'%PDF'",
         "media: image/png https://example.invalid/a.png",
     ]
+
+
+async def test_a_preempt_cuts_the_first_model_call_and_then_the_next(rig):
+    first, second = Gate(), Gate()
+    work = await rig.start(call("slow", gate=first), call("slow", gate=second), say("Done"))
+    await first.reached()
+    await rig.steer("No", preempt=True)
+    await second.reached()
+    await rig.steer("Still no", preempt=True)
+
+    assert await work == 1
+    first.open()
+    second.open()
+    assert rig.sent[2] == ["user: Go", "user: No", "user: Still no"]
+    assert await rig.stored() == [*rig.sent[2], "assistant: Done"]
+
+
+@cancellable
+async def test_a_run_that_was_replaced_writes_no_more_history(rig):
+    work = await rig.start(call("slow"))
+    await rig.slow.reached()
+    before = await rig.stored()
+    async with rig.chat.run(replace=True):
+        await work
+        assert await rig.stored() == before
+
+
+@cancellable
+async def test_a_turn_that_is_stopped_before_it_reaches_the_history_goes_back(rig, monkeypatch):
+    downloading = Gate()
+    monkeypatch.setattr(_content, "_download", lambda *_: downloading.hold())
+    turn = (await rig.chat.enqueue("See this", attachments=[steerq.File(b"1", "a.png")])).message
+    work = await rig.start(prompt=None)
+    await downloading.reached()
+    await rig.chat.stop()
+
+    await work
+    left = await rig.chat.get(turn.id)
+    assert (left.state, left.held, rig.sent) == ("queued", True, [])

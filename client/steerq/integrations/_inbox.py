@@ -27,7 +27,8 @@ class Inbox:
         self.render = render
         self.claimed: list[Message] = []
         """Pulled and not yet known to be in the history, oldest first."""
-        self._unsaved: list[Message] = []
+        self.unsaved: list[Message] = []
+        """Acknowledged, in a history that is only in memory."""
         self._turn_recorded = False
         self._watcher: asyncio.Task[None] | None = None
 
@@ -39,7 +40,7 @@ class Inbox:
         unkept: list[Message] = []
         if error is not None and self.run.stopped and self.holds_run:
             # A stop delivers all that was acknowledged, and no result carries these out.
-            unkept = [*([] if self._turn_recorded else self.run.messages), *self._unsaved]
+            unkept = [*([] if self._turn_recorded else self.run.messages), *self.unsaved]
         stranded, self.claimed = self.claimed, []
         with suppress(RunStopped):
             await self.run.release([*unkept, *stranded])
@@ -86,16 +87,19 @@ class Inbox:
     async def confirm(self, places: Mapping[str, int | None], *, saved: bool) -> None:
         """Acknowledges the claimed steers that are in the history, given its ids and indexes."""
         self._turn_recorded |= any(message.id in places for message in self.run.messages)
-        with suppress(RunStopped):
-            if saved:
-                earlier, self._unsaved = self._unsaved, []
-                await self.run.ack(earlier, saved=True)
+        if saved:
+            await self.confirm_saved([each for each in self.unsaved if each.id in places])
         for steer in [each for each in self.claimed if each.id in places]:
             self.claimed.remove(steer)
             if not saved:
-                self._unsaved.append(steer)
+                self.unsaved.append(steer)
             with suppress(RunStopped):
                 await self.run.ack(steer, index=places[steer.id], saved=saved)
+
+    async def confirm_saved(self, steers: list[Message]) -> None:
+        self.unsaved = [each for each in self.unsaved if each not in steers]
+        with suppress(RunStopped):
+            await self.run.ack(steers, saved=True)
 
     async def reject(self, steers: list[Message], reason: str) -> None:
         self.claimed = [each for each in self.claimed if each not in steers]

@@ -82,6 +82,8 @@ async def run_agent(
             _answer(input, inbox.approved)
             # No hook fires for a denied call, and steers may have waited through the pause.
             await steering.pull()
+        elif run.resumed and input is None:
+            raise ValueError("This run was paused. Pass the RunState that save_state was given.")
         else:
             turn_checks = len(agent.input_guardrails) + len(config.input_guardrails or ())
             turn = [_user_item(await inbox.content(message)) for message in run.messages]
@@ -191,7 +193,7 @@ class _Steering(RunHooks[Any]):
     async def on_llm_end(self, *arguments: Any, **named: Any) -> None:
         self._inbox.stop_watching()
         if self._in_conversation:
-            await self._inbox.confirm({}, saved=True)
+            await self._inbox.confirm_saved(self._inbox.unsaved)
         self._inbox.raise_if_stopped()
         await self._hooks.on_llm_end(*arguments, **named)
 

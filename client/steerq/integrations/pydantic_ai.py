@@ -6,6 +6,7 @@ async def handle(run):
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from steerq._runtime.run import AsyncRun
@@ -43,6 +44,8 @@ __all__ = ["run_agent", "steerable"]
 
 Output = TypeVar("Output")
 Save = Callable[[list[ModelMessage]], object]
+Mark = dict[str, Any]
+"""The metadata by which a message is known in a history: its id and version."""
 
 
 def steerable(handler: Handler) -> Handler:
@@ -87,7 +90,7 @@ async def run_agent(
                 )
         except BaseException:
             if save and inbox.holds_run:
-                await steering.record(repair_messages(steering.history))
+                await steering.record(steering.salvage())
             raise
         return result
 
@@ -101,6 +104,7 @@ class _Steering(AbstractCapability[Any]):
         self._inbox = inbox
         self._save = save
         self._handed_over: set[str] = set()
+        self._unscreened: list[Mark] = []
         self._has_new_prompt = True
         self._preempted = False
 
@@ -158,6 +162,19 @@ class _Steering(AbstractCapability[Any]):
         answer = approved or ToolDenied(DENIED)
         return DeferredToolResults(approvals=dict.fromkeys(pending, answer)) if pending else None
 
+    def salvage(self) -> list[ModelMessage]:
+        """A valid history, less the messages that the agent's processors have not let through."""
+        kept: list[ModelMessage] = []
+        for message in self.history:
+            if isinstance(message, ModelResponse):
+                kept.append(message)
+            elif parts := [part for part in message.parts if not self._is_unscreened(part)]:
+                kept.append(replace(message, parts=parts))
+        return repair_messages(kept)
+
+    def _is_unscreened(self, part: object) -> bool:
+        return any(mark in self._unscreened for mark in _marks_of(part))
+
     async def record(self, history: list[ModelMessage]) -> None:
         if self._save:
             await call_back(self._save, list(history))
@@ -190,6 +207,7 @@ class _Steering(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         inbox, self.history = self._inbox, ctx.messages
+        self._unscreened.clear()
         if inbox.claimed or self._has_new_prompt:
             self._has_new_prompt = False
             await self.record(ctx.messages)
@@ -236,6 +254,7 @@ class _Steering(AbstractCapability[Any]):
     async def _parts(self, message: Message) -> list[UserContent]:
         content = await self._inbox.content(message)
         mark = {"steerq_id": message.id, "steerq_version": message.version}
+        self._unscreened.append(mark)
         return [TextContent(content.text, metadata=mark), *map(_media_part, content.media)]
 
 
@@ -255,14 +274,19 @@ def _has_room(ctx: RunContext[Any], under_way: int = 0) -> bool:
     return True
 
 
-def _marks(history: Sequence[ModelMessage]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _marks_of(part: object) -> Iterator[Mark]:
+    if isinstance(part, UserPromptPart) and not isinstance(part.content, str):
+        for item in part.content:
+            mark = item.metadata if isinstance(item, TextContent) else None
+            if isinstance(mark, dict) and "steerq_id" in mark:
+                yield mark
+
+
+def _marks(history: Sequence[ModelMessage]) -> Iterator[tuple[int, Mark]]:
     for index, message in enumerate(history):
         for part in message.parts:
-            if isinstance(part, UserPromptPart) and not isinstance(part.content, str):
-                for item in part.content:
-                    mark = item.metadata if isinstance(item, TextContent) else None
-                    if isinstance(mark, dict) and "steerq_id" in mark:
-                        yield index, mark
+            for mark in _marks_of(part):
+                yield index, mark
 
 
 def _places(history: Sequence[ModelMessage]) -> dict[str, int]:

@@ -24,7 +24,7 @@ def is_answered(history: History) -> bool:
 
 async def new_turn(inbox: Inbox, history: History) -> list[AnyMessage]:
     known = [
-        (mark.get("steerq_id", each.id), mark.get("steerq_version"))
+        (mark.get("steerq_id", each.id or ""), mark.get("steerq_version"))
         for each in history
         if isinstance(each, HumanMessage)
         for mark in [each.response_metadata]
