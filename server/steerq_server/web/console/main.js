@@ -53,7 +53,8 @@ async function route() {
 
   const session = routedSession();
   if (session) show(session, topBar(SESSIONS), sessionPage(session, caller, signal));
-  else if (location.hash === SETTINGS) show(t("settings.title"), topBar(SETTINGS), settingsPage(caller));
+  else if (location.hash === SETTINGS)
+    show(t("settings.title"), topBar(SETTINGS), settingsPage(caller));
   else show(t("sessions.title"), topBar(SESSIONS), sessionsPage(caller, signal));
 }
 
@@ -70,7 +71,7 @@ function topBar(current) {
       link(SETTINGS, "settings.title"),
     ),
     h("span.caller", {}, h("bdi", {}, caller.subject), h("small", {}, t("app.caller", caller))),
-    iconButton("signOut", t("app.signOut"), signOut),
+    iconButton("signOut", t("app.signOut"), () => signOut()),
   );
 }
 

@@ -43,7 +43,10 @@ export function sessionsPage(caller, signal) {
   function draw({ sessions = [], nextPageToken, error }) {
     const { idPrefix, activeOnly, pageTokens } = place;
     table.hidden = !sessions.length;
-    sync(rows, sessions.map((each) => [each.session.id, () => row(each), each.session.revision]));
+    sync(
+      rows,
+      sessions.map((each) => [each.session.id, () => row(each), each.session.revision]),
+    );
     sync(instead, [
       error && ["error", () => failure(error), error.message],
       !error && table.hidden && ["empty", empty, idPrefix, activeOnly],
@@ -132,10 +135,20 @@ function row(summary) {
   return h(
     "tr",
     {},
-    h("td", {}, h("a", { href: sessionRoute(id), dir: "auto" }, id), owner && h("small", {}, owner)),
+    h(
+      "td",
+      {},
+      h("a", { href: sessionRoute(id), dir: "auto" }, id),
+      owner && h("small", {}, owner),
+    ),
     h("td", {}, statusPill(name)),
     h("td", {}, since && elapsed(since)),
     h("td.muted", {}, why),
-    h("td", {}, counts.join(", "), oldest && h("small", {}, t("sessions.oldest"), " ", elapsed(oldest))),
+    h(
+      "td",
+      {},
+      counts.join(", "),
+      oldest && h("small", {}, t("sessions.oldest"), " ", elapsed(oldest)),
+    ),
   );
 }

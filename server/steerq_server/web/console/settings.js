@@ -126,7 +126,11 @@ function queueCard(readOnly, locked) {
   return card(
     "settings.queue",
     [t("settings.queue.lead"), readOnly && chip(t("settings.readOnly"), "neutral", "lock")],
-    setting("settings.capacity", capacity, locked && chip(t("settings.capacity.locked"), "warn", "lock")),
+    setting(
+      "settings.capacity",
+      capacity,
+      locked && chip(t("settings.capacity.locked"), "warn", "lock"),
+    ),
     setting("settings.merge", toggle("mergeEnabled")),
     setting("settings.autoMerge", toggle("autoMergeEnabled")),
   );

@@ -19,7 +19,8 @@ export function statusOf(summary) {
   const { run, paused, config: { pool } = {} } = session;
   const status = (name, since, why, values) => ({ name, since, why: t(`why.${why}`, values) });
 
-  if (readySince || isReady) return status("waiting", readySince, pool ? "worker" : "noPool", { pool });
+  if (readySince || isReady)
+    return status("waiting", readySince, pool ? "worker" : "noPool", { pool });
   switch (run?.state) {
     case undefined:
       break;
@@ -32,7 +33,9 @@ export function statusOf(summary) {
     case "RUN_STATE_CLOSING":
       return status("running", run.startedAt, "closing");
     default:
-      return status("running", run.startedAt, steering ? "steering" : "running", { count: steering });
+      return status("running", run.startedAt, steering ? "steering" : "running", {
+        count: steering,
+      });
   }
   if (paused) return status("paused", waitingSince ?? updatedAt, "queuePaused");
   if (queued && held === queued) return status("held", waitingSince, "held");

@@ -7,7 +7,8 @@ const SVG = "http://www.w3.org/2000/svg";
 const NOTICE_MS = 8000;
 const ICONS = {
   alert: "M12 8v5m0 3.5v.01M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18",
-  attach: "m19 11-7 7a4.6 4.6 0 0 1-6.5-6.5L13 4a3.1 3.1 0 0 1 4.4 4.4l-7.4 7.4a1.55 1.55 0 0 1-2.2-2.2L14.5 7",
+  attach:
+    "m19 11-7 7a4.6 4.6 0 0 1-6.5-6.5L13 4a3.1 3.1 0 0 1 4.4 4.4l-7.4 7.4a1.55 1.55 0 0 1-2.2-2.2L14.5 7",
   back: "m14 6-6 6 6 6",
   check: "m5 12.5 4.5 4.5L19 7.5",
   close: "M6 6l12 12M18 6 6 18",
@@ -38,20 +39,23 @@ export function icon(name) {
   return svg;
 }
 
-export function button(label, onclick, { symbol, look = "plain" } = {}) {
-  const attributes = { type: "button", onclick, "data-control": symbol };
+// A first click often puts another control under the pointer, as Send does Stop.
+const onFirstClick = (action) => (event) => event.detail > 1 || action(event);
+
+export function button(label, action, { symbol, look = "plain" } = {}) {
+  const attributes = { type: "button", onclick: onFirstClick(action), "data-control": symbol };
   return h(`button.button.${look}`, attributes, symbol && icon(symbol), label);
 }
 
 /** One that is not `enabled` can still hold the focus, as when its row has just moved to the top. */
-export function iconButton(symbol, label, onclick, enabled = true) {
+export function iconButton(symbol, label, action, enabled = true) {
   const attributes = {
     type: "button",
     title: label,
     "aria-label": label,
     "aria-disabled": !enabled,
     "data-control": symbol,
-    onclick: () => enabled && onclick(),
+    onclick: onFirstClick((event) => enabled && action(event)),
   };
   return h("button.icon-button", attributes, icon(symbol));
 }

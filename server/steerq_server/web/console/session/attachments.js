@@ -8,7 +8,9 @@ const CHUNK_BYTES = 3 * 2 ** 16;
 const CHUNK_CHARACTERS = (CHUNK_BYTES / 3) * 4;
 
 export async function upload(sessionId, file) {
-  const requests = [{ header: { sessionId, name: file.name, mimeType: file.type, sizeBytes: file.size } }];
+  const requests = [
+    { header: { sessionId, name: file.name, mimeType: file.type, sizeBytes: file.size } },
+  ];
   const encoded = await toBase64(file);
   for (let at = 0; at < encoded.length; at += CHUNK_CHARACTERS) {
     requests.push({ chunk: encoded.slice(at, at + CHUNK_CHARACTERS) });
@@ -20,7 +22,9 @@ export async function upload(sessionId, file) {
 
 export async function fetchFile(sessionId, { uploadId, name, mimeType }) {
   const parts = [];
-  for await (const { chunk } of stream("QueueService/DownloadAttachment", [{ sessionId, uploadId }])) {
+  for await (const { chunk } of stream("QueueService/DownloadAttachment", [
+    { sessionId, uploadId },
+  ])) {
     if (chunk) parts.push(Uint8Array.from(atob(chunk), (character) => character.charCodeAt(0)));
   }
   return new File(parts, name, { type: mimeType });

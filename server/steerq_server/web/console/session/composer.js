@@ -10,8 +10,9 @@ import { sendButton, stopButton, waysFor } from "./send-controls.js";
 
 export function composerView(page) {
   const { state, notice } = page;
-  const draft = new Draft(page.id);
-  /** While a message is being edited: it, and what was being written before. */
+  const ownDraft = new Draft(`steerq.draft.${page.id}`);
+  let draft = ownDraft;
+  /** The message that is being edited, in a draft apart. */
   let editing = null;
 
   const box = h("textarea", {
@@ -29,10 +30,17 @@ export function composerView(page) {
   const picker = h("input", { type: "file", multiple: true, hidden: true, onchange: attach });
   const [banner, files, hints, control] = [h("div"), h("div.files"), h("div.hints"), h("div")];
   const attachButton = iconButton("attach", t("composer.attach"), () => picker.click());
-  const element = h("div.composer", {}, banner, files, box, h("footer", {}, attachButton, picker, hints, control));
+  const element = h(
+    "div.composer",
+    {},
+    banner,
+    files,
+    box,
+    h("footer", {}, attachButton, picker, hints, control),
+  );
 
   function firstWay() {
-    if (editing && editsInPlace(editing.message)) return "save";
+    if (editing && editsInPlace(editing)) return "save";
     return state.session?.run ? page.duringRun : "send";
   }
 
@@ -55,18 +63,20 @@ export function composerView(page) {
   async function send(way) {
     if (draft.isEmpty || !state.session) return;
     const written = draft.take();
-    const original = editing?.message;
+    const original = editing;
     stopEditing();
     notice.clear();
-    showDraft();
     try {
       const degraded = await deliver(way, written, original);
-      if (degraded) notice.show(t("composer.degraded", { cause: t(`degraded.${degraded}`) }), "warn");
+      if (degraded)
+        notice.show(t("composer.degraded", { cause: t(`degraded.${degraded}`) }), "warn");
     } catch (error) {
       // An edit that came too late stays as plain text; any other can be tried again.
-      const isStale = ["MESSAGE_CHANGED", "MESSAGE_NOT_WAITING", "MESSAGE_NOT_EDITABLE"].includes(error.reason);
-      if (original && !isStale && !editing) editing = { message: original, before: draft.take() };
-      draft.putBack(written);
+      const isStale = ["MESSAGE_CHANGED", "MESSAGE_NOT_WAITING", "MESSAGE_NOT_EDITABLE"].includes(
+        error.reason,
+      );
+      if (original && !isStale && !editing) startEditing(original, written);
+      else ownDraft.putBack(written);
       notice.show(t("composer.notSent", { cause: explain(error) }), "bad");
       showDraft();
     }
@@ -79,17 +89,18 @@ export function composerView(page) {
   }
 
   async function edit(message) {
-    const written = await editable(page, message);
-    stopEditing();
-    editing = { message, before: draft.take() };
+    startEditing(message, await editable(page, message));
+  }
+
+  function startEditing(message, written) {
+    editing = message;
+    draft = new Draft();
     draft.putBack(written);
     showDraft();
   }
 
   function stopEditing() {
-    if (!editing) return;
-    draft.take();
-    draft.putBack(editing.before);
+    draft = ownDraft;
     editing = null;
     showDraft();
   }
@@ -100,7 +111,7 @@ export function composerView(page) {
     box.focus();
   }
 
-  const editingBanner = ({ message }) =>
+  const editingBanner = (message) =>
     h(
       "div.editing",
       {},
@@ -115,7 +126,13 @@ export function composerView(page) {
       draft.attachments = draft.attachments.filter((each) => each !== attachment);
       showDraft();
     }
-    return h("span.file", {}, icon("file"), h("bdi", {}, name), iconButton("close", t("composer.detach", { name }), detach));
+    return h(
+      "span.file",
+      {},
+      icon("file"),
+      h("bdi", {}, name),
+      iconButton("close", t("composer.detach", { name }), detach),
+    );
   }
 
   // It names its run, so it can never reach the next; and its reply changes nothing here.
@@ -126,12 +143,20 @@ export function composerView(page) {
     const first = firstWay();
     box.placeholder = t(`composer.placeholder.${first}`);
     sync(banner, [editing && ["editing", editingBanner, editing]]);
-    sync(files, draft.attachments.map((each) => [each, () => file(each)]));
+    sync(
+      files,
+      draft.attachments.map((each) => [each, () => file(each)]),
+    );
     sync(hints, [["hints", shortcutHints, first]]);
     const isStopping = run?.state === "RUN_STATE_STOPPING";
     sync(control, [
       run && draft.isEmpty && !editing
-        ? ["stop", () => stopButton(() => isStopping || stop(run.id), isStopping), run.id, isStopping]
+        ? [
+            "stop",
+            () => stopButton(() => isStopping || stop(run.id), isStopping),
+            run.id,
+            isStopping,
+          ]
         : ["send", sendButton, first, !draft.isEmpty, send],
     ]);
   }

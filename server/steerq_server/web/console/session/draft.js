@@ -1,12 +1,13 @@
-// What is being written. Its text outlasts a reload.
+// What is being written. With a key, its text outlasts a reload.
 
 export class Draft {
   attachments = [];
   #key;
+  #returned = "";
 
-  constructor(sessionId) {
-    this.#key = `steerq.draft.${sessionId}`;
-    this.content = sessionStorage.getItem(this.#key) ?? "";
+  constructor(key = null) {
+    this.#key = key;
+    this.content = (key && sessionStorage.getItem(key)) ?? "";
   }
 
   get isEmpty() {
@@ -15,11 +16,11 @@ export class Draft {
 
   write(content) {
     this.content = content;
+    if (!this.#key) return;
     try {
-      if (content) sessionStorage.setItem(this.#key, content);
-      else sessionStorage.removeItem(this.#key);
+      sessionStorage.setItem(this.#key, content);
     } catch {
-      // Too large to keep. It is still in the box.
+      sessionStorage.removeItem(this.#key); // Too large to keep. It is still in the box.
     }
   }
 
@@ -27,12 +28,17 @@ export class Draft {
     const { content, attachments } = this;
     this.write("");
     this.attachments = [];
+    this.#returned = "";
     return { content, attachments };
   }
 
-  /** Puts a message ahead of whatever has been written since. */
+  /** Puts a message after those put back before it, and ahead of what has been written since. */
   putBack({ content = "", attachments = [] }) {
-    this.write([content, this.content].filter(Boolean).join("\n\n"));
+    const join = (...texts) => texts.filter(Boolean).join("\n\n");
+    const earlier = this.content.startsWith(this.#returned) ? this.#returned : "";
+    const since = this.content.slice(earlier.length).replace(/^\n\n/, "");
+    this.#returned = join(earlier, content);
+    this.write(join(this.#returned, since));
     this.attachments = [...attachments, ...this.attachments];
   }
 }

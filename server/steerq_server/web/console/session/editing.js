@@ -17,13 +17,19 @@ export async function editable(page, message) {
 export async function saveEdit(page, { id: messageId, version }, written) {
   const payload = await withUploads(page.id, written);
   const updateMask = "content,attachments";
-  await change("QueueService/Edit", { sessionId: page.id, messageId, version, payload, updateMask });
+  await change("QueueService/Edit", {
+    sessionId: page.id,
+    messageId,
+    version,
+    payload,
+    updateMask,
+  });
 }
 
 /** The original is dismissed only once its replacement has been accepted. */
 export async function resend(page, original, way, written) {
-  const { kind, ...payload } = { ...original.payload, ...written };
+  const payload = { ...original.payload, ...written, kind: undefined }; // Now a person's prompt.
   const degraded = await page.outbox.send(way, payload, page.state.session.run?.id);
-  await page.act("QueueService/Cancel", { messageId: original.id });
+  await page.act("QueueService/Cancel", { messageId: original.id, version: original.version });
   return degraded;
 }

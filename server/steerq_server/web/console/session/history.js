@@ -6,36 +6,47 @@ import { watch } from "./watch.js";
 
 const MESSAGES_A_PAGE = 100;
 const EVENTS_A_PAGE = 500;
+const MOST_PAGES_OF_EVENTS = 4;
 
 export class History {
   #state;
   #signal;
   #pageTokens = { MESSAGE_STATE_DELIVERED: "", MESSAGE_STATE_FAILED: "" };
   #eventsUntil;
+  #sinceSnapshot;
 
   /** For a state that has just had a snapshot. */
   constructor(state, signal) {
     this.#state = state;
     this.#signal = signal;
     this.#eventsUntil = state.revision;
+    this.#sinceSnapshot = state.messages;
   }
 
   get hasEarlier() {
-    return Object.keys(this.#pageTokens).length > 0;
+    return Object.keys(this.#pageTokens).length > 0 || this.#lacksEvents;
   }
 
-  /** Adds the next page to the state, whole or not at all. */
+  /** Adds the next page of messages to the state, with the events that describe their runs. */
   async loadEarlier() {
-    const from = Math.max(0, this.#eventsUntil - EVENTS_A_PAGE);
     const states = Object.keys(this.#pageTokens);
-    const [runs, ...pages] = await Promise.all([
-      this.#retainedRuns(from, this.#eventsUntil),
-      ...states.map((each) => this.#messages(each)),
-    ]);
+    const pages = await Promise.all(states.map((each) => this.#messages(each)));
     const more = pages.map((page, at) => [states[at], page.nextPageToken]);
+    const messages = pages.flatMap((page) => page.messages ?? []);
+    this.#add(messages, await this.#earlierRuns());
     this.#pageTokens = Object.fromEntries(more.filter(([, token]) => token));
-    this.#eventsUntil = from;
-    this.#state.addPast(pages.flatMap((page) => page.messages ?? []), runs);
+    for (let page = 1; page < MOST_PAGES_OF_EVENTS && this.#lacksEvents; page++) {
+      this.#add([], await this.#earlierRuns());
+    }
+  }
+
+  get #lacksEvents() {
+    return this.#eventsUntil > 0 && this.#state.timeline().some(({ run }) => !run.state);
+  }
+
+  #add(messages, runs) {
+    // After another snapshot, these may be older than news that was skipped.
+    if (this.#state.messages === this.#sinceSnapshot) this.#state.addPast(messages, runs);
   }
 
   #messages(state) {
@@ -49,8 +60,11 @@ export class History {
   }
 
   /** Newest record first. If the range begins past retention, bisects for the part that is left. */
-  async #retainedRuns(from, until) {
+  async #earlierRuns() {
     const runs = [];
+    let until = this.#eventsUntil;
+    const wanted = Math.max(0, until - EVENTS_A_PAGE);
+    let from = wanted;
     let gone = from - 1;
     while (from < until) {
       const found = await this.#runs(from, until);
@@ -62,6 +76,7 @@ export class History {
       }
       from = Math.ceil((gone + until) / 2);
     }
+    this.#eventsUntil = until === wanted ? wanted : 0;
     return runs;
   }
 

@@ -19,7 +19,11 @@ export function content({ content = "" }, limit = SHOWN_CHARACTERS) {
 export function attachments({ attachments = [] }, download) {
   const item = (attachment) => {
     const { name, uploadId, uri, size, sizeBytes = size } = attachment;
-    const label = [icon("file"), h("bdi", {}, name), sizeBytes && h("small", {}, fileSize(Number(sizeBytes)))];
+    const label = [
+      icon("file"),
+      h("bdi", {}, name),
+      sizeBytes && h("small", {}, fileSize(Number(sizeBytes))),
+    ];
     if (!uploadId) return h("span.file", { title: uri }, label);
     const onclick = () => download(attachment);
     return h("button.file", { onclick, "aria-label": t("message.download", { name }) }, label);

@@ -21,7 +21,10 @@ export class Outbox {
    * Gives the reason why a steer was queued instead, if it was.
    */
   async send(way, payload, runId) {
-    const likeness = JSON.stringify([payload.content, payload.attachments.map((each) => each.name)]);
+    const likeness = JSON.stringify([
+      payload.content,
+      payload.attachments.map((each) => each.name),
+    ]);
     const item = { way, payload, runId, requestId: this.#inDoubt.get(likeness) ?? randomId() };
     this.#inDoubt.delete(likeness);
     this.pending.push(item);
@@ -46,7 +49,8 @@ export class Outbox {
   settle(state) {
     if (!this.pending.length) return;
     const seen = new Set([...state.messages.values()].flatMap((each) => each.requestIds));
-    const isSettled = ({ requestId, revision }) => seen.has(requestId) || revision <= state.revision;
+    const isSettled = ({ requestId, revision }) =>
+      seen.has(requestId) || revision <= state.revision;
     this.pending = this.pending.filter((item) => !isSettled(item));
   }
 

@@ -50,9 +50,12 @@ export function sessionPage(id, caller, signal) {
     },
   };
 
-  const [timeline, undelivered, queue, composer] = [timelineView, undeliveredView, queueView, composerView].map(
-    (view) => view(page),
-  );
+  const [timeline, undelivered, queue, composer] = [
+    timelineView,
+    undeliveredView,
+    queueView,
+    composerView,
+  ].map((view) => view(page));
   const facts = h("div.facts");
   const head = h(
     "header.session-head",
@@ -69,7 +72,8 @@ export function sessionPage(id, caller, signal) {
   function redraw() {
     frame ||= requestAnimationFrame(() => {
       frame = 0;
-      if (!state.session) return sync(facts, [["facts", () => reconnecting(isConnected), isConnected]]);
+      if (!state.session)
+        return sync(facts, [["facts", () => reconnecting(isConnected), isConnected]]);
       page.outbox.settle(state);
       const { name, why } = statusOf(state.summary());
       sync(facts, [["facts", describe, name, why, state.session.config, isConnected]]);
@@ -84,7 +88,8 @@ export function sessionPage(id, caller, signal) {
       page.mayAct && call("SettingsService/GetPreferences"),
     ]);
     if (settings.value) page.mergeEnabled = Boolean(settings.value.effective.mergeEnabled);
-    if (own.value) page.duringRun = own.value.preferences.duringRun === "DURING_RUN_QUEUE" ? "queue" : "steer";
+    if (own.value)
+      page.duringRun = own.value.preferences.duringRun === "DURING_RUN_QUEUE" ? "queue" : "steer";
     redraw();
   }
 

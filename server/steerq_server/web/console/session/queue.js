@@ -32,7 +32,8 @@ export function queueView(page) {
 
   function row(message, aboveId, isLast, isMergeable, offersMerge) {
     const { id: messageId, version, payload } = message;
-    const sendNow = () => act("QueueService/SendNow", { messageIds: [messageId], runId: state.session.run?.id });
+    const sendNow = () =>
+      act("QueueService/SendNow", { messageIds: [messageId], runId: state.session.run?.id });
     const merge = () => act("QueueService/Merge", { messageId, aboveId });
     const remove = () => act("QueueService/Cancel", { messageId, version });
     const mayEdit = isEditable(message) && page.isMine(message);
@@ -64,7 +65,8 @@ export function queueView(page) {
 
   function heading(count, held, capacity, paused) {
     const counted = { count: count - held, capacity };
-    const control = (name, method, symbol) => button(t(`queue.${name}`), () => act(method), { symbol, look: "quiet" });
+    const control = (name, method, symbol) =>
+      button(t(`queue.${name}`), () => act(method), { symbol, look: "quiet" });
     return h(
       "header",
       {},
@@ -87,7 +89,11 @@ export function queueView(page) {
       limit += ROWS_AT_ONCE;
       draw();
     };
-    return h("li.more", {}, button(t("queue.more", { count }), showMore, { symbol: "plus", look: "quiet" }));
+    return h(
+      "li.more",
+      {},
+      button(t("queue.more", { count }), showMore, { symbol: "plus", look: "quiet" }),
+    );
   }
 
   function draw() {
@@ -98,7 +104,15 @@ export function queueView(page) {
     const front = queue.slice(0, limit).map((message, at) => {
       const above = queue[at - 1];
       const isLast = at === queue.length - 1;
-      return [message.id, row, message, above?.id, isLast, mayMerge(above, message), page.mergeEnabled];
+      return [
+        message.id,
+        row,
+        message,
+        above?.id,
+        isLast,
+        mayMerge(above, message),
+        page.mergeEnabled,
+      ];
     });
     sync(rows, [...front, queue.length > limit && ["more", more, queue.length - limit]]);
   }

@@ -8,7 +8,9 @@ import { button, icon, iconButton } from "../widgets.js";
 /** The ways to send by shortcut, when Enter does `first`. */
 export function waysFor(first) {
   const other = { steer: "queue", queue: "steer" }[first];
-  return other ? { [ENTER]: first, [OTHER_ENTER]: other, [ALT_ENTER]: "interrupt" } : { [ENTER]: first };
+  return other
+    ? { [ENTER]: first, [OTHER_ENTER]: other, [ALT_ENTER]: "interrupt" }
+    : { [ENTER]: first };
 }
 
 export function stopButton(stop, isStopping) {
@@ -19,7 +21,10 @@ export function stopButton(stop, isStopping) {
 
 export function sendButton(first, hasText, send) {
   const label = t(first === "save" ? "composer.save" : "composer.send");
-  const main = button(label, () => send(first), { symbol: first === "save" ? "check" : "up", look: "primary" });
+  const main = button(label, () => send(first), {
+    symbol: first === "save" ? "check" : "up",
+    look: "primary",
+  });
   main.setAttribute("aria-disabled", !hasText);
   const ways = Object.entries(waysFor(first));
   if (ways.length === 1) return h("div.send", {}, main);
@@ -35,7 +40,9 @@ export function sendButton(first, hasText, send) {
   const menu = h("div.ways", { role: "group", "aria-label": t("composer.ways") }, ways.map(way));
 
   // A finger cannot hover, so the arrow opens the menu too.
-  const arrow = iconButton("more", t("composer.ways"), () => open(true));
+  const arrow = iconButton("more", t("composer.ways"), (event) =>
+    open(menu.hidden || event.pointerType === "mouse"),
+  );
   function open(isOpen) {
     menu.hidden = !isOpen;
     arrow.setAttribute("aria-expanded", isOpen);
@@ -47,7 +54,8 @@ export function sendButton(first, hasText, send) {
       onpointerenter: onMouse(true),
       onpointerleave: onMouse(false),
       onfocusin: (event) => event.target.matches(":focus-visible") && open(true),
-      onfocusout: (event) => event.relatedTarget && !element.contains(event.relatedTarget) && open(false),
+      onfocusout: (event) =>
+        event.relatedTarget && !element.contains(event.relatedTarget) && open(false),
       onkeydown: (event) => event.key === "Escape" && open(false),
     },
     main,

@@ -7,8 +7,16 @@ import { attachments, content, marks, senderOf } from "./message.js";
 import { stateOf } from "./state.js";
 
 const NEAR_THE_END_PX = 48;
-const SHORT_ID = 12;
-const ENDINGS = { COMPLETED: ["good", "check"], ABORTED: ["neutral", "stop"], ENDED: ["neutral", "check"] };
+const SHORT_ID = 8;
+const RUN_LOOKS = {
+  RUNNING: ["live"],
+  CLOSING: ["live"],
+  STOPPING: ["live"],
+  PAUSED: ["warn", "pause"],
+  COMPLETED: ["good", "check"],
+  ABORTED: ["neutral", "stop"],
+  ENDED: ["neutral"],
+};
 
 export function timelineView(page) {
   const { state, outbox, caller } = page;
@@ -29,10 +37,18 @@ export function timelineView(page) {
   resizes.observe(element);
 
   function* parts() {
+    let runs = state.timeline();
     if (page.hasEarlier) {
+      // The oldest runs that are known may have their messages on the next page.
+      runs = runs.slice(
+        Math.max(
+          0,
+          runs.findIndex(({ messages }) => messages.length),
+        ),
+      );
       yield ["earlier", () => h("li.earlier", {}, button(t("timeline.earlier"), page.showEarlier))];
     }
-    for (const { run, messages } of state.timeline()) {
+    for (const { run, messages } of runs) {
       yield [`start ${run.id}`, runStart, run];
       let boundary = 0;
       for (const message of messages) {
@@ -45,11 +61,12 @@ export function timelineView(page) {
       yield [`state ${run.id}`, runState, run];
     }
     for (const message of state.inState("STEERING")) yield [message.id, recorded, message];
-    for (const item of outbox.pending) if (item.way !== "queue") yield [item.requestId, sending, item];
+    for (const item of outbox.pending)
+      if (item.way !== "queue") yield [item.requestId, sending, item];
   }
 
   function recorded(message) {
-    const kind = message.interrupt ? "interrupt" : message.boundary || stateOf(message) === "STEERING" ? "steer" : "turn";
+    const kind = kindOf(message);
     const isWaiting = stateOf(message) === "STEERING";
     const remove = () => page.act("QueueService/Cancel", { messageId: message.id });
     return bubble(senderOf(message), message.payload, {
@@ -101,11 +118,19 @@ export function timelineView(page) {
   return { element, draw };
 }
 
+function kindOf(message) {
+  if (message.boundary || stateOf(message) === "STEERING") return "steer";
+  return message.interrupt ? "interrupt" : "turn";
+}
+
 function progress(message) {
   if (stateOf(message) === "STEERING") return t("message.waiting");
   if (stateOf(message) === "CLAIMED") return t("message.claimed");
   const { index } = message;
-  return [icon("check"), t(index === undefined ? "message.applied" : "message.appliedAt", { index })];
+  return [
+    icon("check"),
+    t(index === undefined ? "message.applied" : "message.appliedAt", { index }),
+  ];
 }
 
 const runStart = ({ id, startedAt }) =>
@@ -113,27 +138,41 @@ const runStart = ({ id, startedAt }) =>
     "li.run-start",
     {},
     h("b", {}, t("timeline.run")),
-    h("code", { title: id }, id.slice(0, SHORT_ID)),
+    h("code", { title: id }, id.replace(/^run_/, "").slice(0, SHORT_ID)),
     startedAt && h("time", { datetime: startedAt }, timeOf(startedAt)),
   );
 
 const boundaryMark = (number) => h("li.boundary", {}, t("timeline.boundary", { number }));
 
-function runState({ state = "RUN_STATE_ENDED", outcome, startedAt, stateSince, pauseReason, failureReason }) {
+function runState(run) {
+  const {
+    state = "RUN_STATE_ENDED",
+    outcome,
+    startedAt,
+    stateSince,
+    pauseReason,
+    failureReason,
+  } = run;
   const name = (outcome ?? state).replace(/^RUN_(OUTCOME|STATE)_/, "");
   const isLive = state !== "RUN_STATE_ENDED";
   const isPaused = name === "PAUSED";
-  const [tone, symbol] = isLive ? (isPaused ? ["warn", "pause"] : ["live"]) : (ENDINGS[name] ?? ["bad", "alert"]);
+  const [tone, symbol] = RUN_LOOKS[name] ?? ["bad", "close"];
   return h(
     `li.run-state.${tone}`,
     {},
     h("span.node", {}, symbol && icon(symbol)),
     h("b", {}, t(`run.${name}`)),
-    h("bdi", {}, pauseReason ?? failureReason),
     isLive && elapsed(isPaused ? stateSince : startedAt),
     outcome && h("span", {}, duration(Date.parse(stateSince) - Date.parse(startedAt))),
+    h("bdi", {}, outcome ? failureReason : pauseReason),
   );
 }
 
 const empty = () =>
-  h("li.empty", {}, icon("steer"), h("b", {}, t("timeline.empty")), h("p", {}, t("timeline.emptyHint")));
+  h(
+    "li.empty",
+    {},
+    icon("steer"),
+    h("b", {}, t("timeline.empty")),
+    h("p", {}, t("timeline.emptyHint")),
+  );

@@ -13,9 +13,10 @@ export function undeliveredView(page) {
   const element = h("section.panel.undelivered", { "aria-label": t("undelivered.title") }, rows);
 
   function row(message) {
-    const { id: messageId, payload, failureReason } = message;
+    const { id: messageId, version, payload, failureReason } = message;
     const isParked = stateOf(message) === "PARKED";
-    const control = (name, symbol, onclick) => button(t(`undelivered.${name}`), onclick, { symbol, look: "quiet" });
+    const control = (name, symbol, onclick) =>
+      button(t(`undelivered.${name}`), onclick, { symbol, look: "quiet" });
     const mayRetry = !isParked || page.isMine(message);
     return h(
       "li",
@@ -32,16 +33,22 @@ export function undeliveredView(page) {
         h(
           "div.actions",
           {},
-          mayRetry && control("retry", "retry", () => page.act("QueueService/Retry", { messageId })),
+          mayRetry &&
+            control("retry", "retry", () => page.act("QueueService/Retry", { messageId })),
           control("edit", "edit", () => page.edit(message)),
-          control("dismiss", "close", () => page.act("QueueService/Cancel", { messageId })),
+          control("dismiss", "close", () =>
+            page.act("QueueService/Cancel", { messageId, version }),
+          ),
         ),
     );
   }
 
   function draw() {
     const messages = page.state.inState("FAILED", "PARKED");
-    sync(rows, messages.map((message) => [message.id, row, message]));
+    sync(
+      rows,
+      messages.map((message) => [message.id, row, message]),
+    );
     element.hidden = !messages.length;
   }
 
