@@ -31,7 +31,7 @@ def growing_less_than(limit, server):
     before = memory(server, "VmRSS")
     yield
     growth = memory(server, "VmHWM") - before
-    print(f"peak growth: {growth / MIB:.1f} MiB")
+    print(f"Peak memory grew by {growth / MIB:.1f} MiB.")
     assert growth < limit
 
 
@@ -45,20 +45,28 @@ def steerq_server(lasting_server):
         assert '"error"' not in server.log
 
 
-# These two come first, while the server has freed nothing that it could use again unseen.
+# These three come first, while the server has freed nothing that it could use again unseen.
 
 
 def test_the_largest_attachment_streams_through_while_others_are_served(
     steerq_server, wire, chat, session_id
 ):
-    block, sent, received = Random(1).randbytes(MIB), sha256(), sha256()
+    # A database that stalls now and then must hold the sender back, not fill the server.
+    steerq_server.database.sql(
+        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql "
+        "AS $$ BEGIN PERFORM pg_sleep(0.5); RETURN NEW; END $$"
+    )
+    steerq_server.database.sql(
+        "CREATE TRIGGER stall BEFORE INSERT ON steerq.chunks FOR EACH ROW "
+        "WHEN (NEW.number IN (39, 79, 119)) EXECUTE FUNCTION stall()"
+    )
+    data, received = Random(1).randbytes(100 * MIB), sha256()
 
     def chunks():
         for number in range(100):
-            if number % 25 == 0:
+            if number in (5, 95):
                 chat.enqueue("Still served")
-            sent.update(chunk := bytes([number]) + block[1:])
-            yield chunk
+            yield data[number * MIB : (number + 1) * MIB]
 
     large = {"session_id": f"{session_id}-large"}
     with growing_less_than(32 * MIB, steerq_server):
@@ -70,7 +78,7 @@ def test_the_largest_attachment_streams_through_while_others_are_served(
             if number % 50 == 0:
                 chat.enqueue("Still served")
             received.update(part.chunk)
-    assert sent.hexdigest() == received.hexdigest() == attachment.sha256
+    assert sha256(data).hexdigest() == received.hexdigest() == attachment.sha256
 
     with refused("LIMIT_EXCEEDED"):
         wire.upload([], **large, size_bytes=100 * MIB + 1)
@@ -92,6 +100,18 @@ def test_a_watcher_that_stops_reading_holds_up_nobody_and_misses_nothing(
                 operator.enqueue(text, coalesce_key="key")
         revisions = (update.event.revision for response in stream for update in response.updates)
         assert list(islice(revisions, count)) == list(range(1, count + 1))
+
+
+def test_small_folds_into_a_large_entry_do_not_each_copy_it(steerq_server, wire, session_id):
+    wire.Enqueue(session_id=session_id, payload={"content": "x" * 1_000_000})
+    requests = [
+        {"session_id": session_id, "request_id": f"{number}", "payload": {"content": "y"}}
+        for number in range(99)
+    ]
+    with growing_less_than(32 * MIB, steerq_server):
+        assert wire.BatchEnqueue(requests=requests) == wire.BatchEnqueue(requests=requests)
+    (entry,) = wire.ListMessages(session_id=session_id).messages
+    assert entry.payload.content == "x" * 1_000_000 + "\n\ny" * 99
 
 
 def padded(size, make, measure):

@@ -174,6 +174,7 @@ def _steer(chat, index):
 
 OPERATIONS = {
     "enqueue": lambda chat, n: chat.enqueue(f"Text {n}", context_files=[f"{n}"], model=f"{n // 4}"),
+    "large": lambda chat, n: chat.enqueue("x" * 20_000, model=f"{n // 4}"),
     "coalesce": lambda chat, n: chat.enqueue(f"State {n}", coalesce_key=f"{n % 2}"),
     "append": lambda chat, n: chat.append(f"More {n}"),
     "edit": lambda chat, n: chat.edit(_pick(chat, n), "Edited", metadata={"n": n}),

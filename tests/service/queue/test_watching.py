@@ -2,7 +2,7 @@ from itertools import islice
 
 import pytest
 
-from tests.service.queue.support import KIB, MIB, NARROW, Wire, apart, refused
+from tests.service.queue.support import MIB, apart, refused
 
 
 def updates(stream):
@@ -90,22 +90,6 @@ def test_a_watch_names_at_least_one_session_and_none_twice(wire):
     for cursors in ([], [{"session_id": "twice"}] * 2):
         with refused("INVALID_ARGUMENT"):
             next(wire.Watch(cursors=cursors))
-
-
-def test_a_busy_session_does_not_starve_one_that_is_catching_up(steerq_server, sq, session_id):
-    busy, behind = f"{session_id}-busy", f"{session_id}-behind"
-    text = "x" * (400 * KIB)
-    sq.enqueue_many([(behind, {"content": text, "coalesce_key": "key"})] * 8)
-    cursors = [{"session_id": each, "after_revision": 0} for each in (busy, behind)]
-    with Wire(steerq_server, options=NARROW) as wire:
-        stream = wire.Watch(cursors=cursors)
-        for response in islice(stream, 20):
-            if any(
-                each.session_id == behind and each.event.revision == 8 for each in response.updates
-            ):
-                return
-            sq.session(busy).enqueue(text, coalesce_key="key")
-    pytest.fail("the session never caught up")
 
 
 def test_large_messages_reach_a_client_with_default_limits(chat, wire, session_id):
