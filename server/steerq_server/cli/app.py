@@ -12,7 +12,11 @@ from steerq_server.failures import StartupError
 
 # A command's module is imported only when it is used, so `status` never pays for the server's.
 SECTIONS = {
-    "Run the service": {"operating": "serve token migrate", "console": "console", "demo": "demo"},
+    "Run the service": {
+        "operating": "serve token migrate dump",
+        "console": "console",
+        "demo": "demo",
+    },
     "Send a message": {"sending": "enqueue steer send interrupt append"},
     "Look": {"reading": "status watch messages get download sessions"},
     "Change what waits": {

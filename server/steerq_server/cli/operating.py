@@ -4,6 +4,7 @@ They import the store only when they run, since `steerq --help` loads this modul
 """
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
@@ -47,6 +48,24 @@ def migrate(**database: Any) -> None:
 
     _use_database(database, lambda _: asyncio.sleep(0))
     report({"revision": LATEST}, f"The schema is up to date, at revision {LATEST}.")
+
+
+@click.command(params=config_options("data_dir", "run_as"))
+def dump(**options: Any) -> None:
+    """Print the embedded database as SQL, to back it up or move it to another Postgres."""
+    from steerq_server.store import embedded
+    from steerq_server.store.embedded.dumping import dump
+
+    config = Config.load(**options, plaintext=True)
+    folder = config.data_dir or embedded.default_data_dir()
+    if config.database_url:
+        raise StartupError("STEERQ_DATABASE_URL is set. Dump that database with its own pg_dump.")
+    if not folder.expanduser().is_dir():
+        raise StartupError(f"There is no embedded database in {folder}. Name it with --data-dir.")
+    if sys.stdout.isatty():
+        raise StartupError("The dump would fill the terminal. Run: steerq dump > steerq.sql")
+    with embedded.shared(folder, run_as=config.run_as) as address:
+        dump(address, sys.stdout.buffer)
 
 
 @click.group()
