@@ -9,6 +9,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
+from traceback import format_exception
 
 import grpc
 
@@ -125,7 +126,14 @@ class Harness:
         session = f"{script.__name__}-{next(self._numbers)}"
         conversation = Conversation(session, clients, self._seed, self._stop_talking)
         history = self._unchecked[session] = conversation.history
-        await script(conversation)
+        try:
+            await script(conversation)
+        except Exception as error:  # Such as INTERNAL, or a call that never got through.
+            self.report.complaints.append(f"{session}: {''.join(format_exception(error))}")
+            self._stop_faults.set()
+            del self._unchecked[session]
+            await self._stop_talking.wait()
+            return
         self.report.accepted += len(
             {
                 each.id

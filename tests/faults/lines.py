@@ -1,5 +1,6 @@
 """A model of who is next, worked out from what happened and not from the server's positions."""
 
+from collections import defaultdict
 from itertools import count
 
 
@@ -8,7 +9,7 @@ class Lines:
         self._reorders = reorders  # The order that was asked for, by the revision that made it.
         self._queue = []
         self._steers = set()
-        self._joined = {}  # When each message joined the live run.
+        self._joined = defaultdict(int)  # When each message joined the live run.
         self._clock = count()
 
     @staticmethod
@@ -23,7 +24,7 @@ class Lines:
         if event.kind == "run_started":
             # Ids sort in the order of admission.
             return sorted(each for each in self._queue if before[each].send_now) or runnable[:1]
-        return [*sorted(self._steers, key=self._joined.get), *runnable][:wanted]
+        return [*sorted(self._steers, key=lambda each: self._joined[each]), *runnable][:wanted]
 
     def apply(self, event, before):
         if event.kind == "queue_reordered":
@@ -50,9 +51,7 @@ class Lines:
             elif message.state == "queued":
                 returning.append(message.id)
         if returning:
-            returning.sort(
-                key=lambda each: (each not in event.sent_back, self._joined.get(each, 0))
-            )
+            returning.sort(key=lambda each: (each not in event.sent_back, self._joined[each]))
             self._queue[:0] = returning
 
     def _reorder(self, event, before):
