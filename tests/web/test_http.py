@@ -293,6 +293,8 @@ def test_in_an_outage_health_fails_and_metrics_go_on(start_server, steerq_postgr
         for attempt in eventually():
             with attempt:
                 assert http.get("/healthz").status_code == 503
+                # By now other calls no longer take the token on trust.
+                assert http.post("/steerq.v1.SettingsService/GetCaller").status_code == 503
         assert math.isnan(scrape(http)["steerq_oldest_waiting_message_seconds"])
         assert http.get("/metrics", headers=unseen).status_code == 503
 

@@ -139,6 +139,24 @@ async def test_a_long_queue_and_a_long_history_are_shown_a_part_at_a_time(
     await expect(console.page.get_by_role("alert")).to_have_text("This session has been deleted.")
 
 
+async def test_a_hidden_tab_lets_go_of_its_watch_and_catches_up(
+    open_console, steerq_server, chat, session_id
+):
+    set_hidden = """(value) => {
+        Object.defineProperty(document, "hidden", { value, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    console = await open_console(session_id, token=steerq_server.create_token("worker", "runtime"))
+    async with console.page.expect_event("requestfailed") as ended:
+        await console.page.evaluate(set_hidden, True)
+    assert (await ended.value).url.endswith("/Watch")
+    await chat.enqueue("Meanwhile")
+    await console.page.evaluate(set_hidden, False)
+    await expect(console.queued).to_have_text(["Meanwhile"])
+    # A runtime's token only reads.
+    await expect(console.page.locator("main").locator("button, textarea")).to_have_count(0)
+
+
 async def test_it_follows_a_session_past_retention_and_a_restart(open_console, start_server):
     server = start_server()
 

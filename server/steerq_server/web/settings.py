@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -64,9 +63,9 @@ def _parse(body: bytes) -> dict[str, Any]:
 
 
 def _describe(reply: pb.GetSettingsResponse | pb.UpdateSettingsResponse) -> Response:
-    body = MessageToDict(
-        reply, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
-    )
-    effective = body["effective"]
-    effective["source"] = effective["source"].removeprefix("SETTING_SOURCE_").lower()
-    return JSONResponse(body)
+    def values(record: pb.Settings | pb.EffectiveSettings) -> dict[str, object]:
+        return {name: getattr(record, name) for name in _Patch.model_fields}
+
+    source = pb.SettingSource.Name(reply.effective.source).removeprefix("SETTING_SOURCE_").lower()
+    effective = values(reply.effective) | {"source": source, "locked": reply.effective.locked}
+    return JSONResponse({"settings": values(reply.settings), "effective": effective})

@@ -111,7 +111,8 @@ export function timelineView(page) {
 
   function draw() {
     const all = [...parts()];
-    sync(list, all.length || page.isLoadingHistory ? all : [["empty", empty]]);
+    const invites = page.mayAct && !state.inState("QUEUED").length;
+    sync(list, all.length || page.isLoadingHistory ? all : [["empty", empty, invites]]);
     element.setAttribute("aria-busy", page.isLoadingHistory);
   }
 
@@ -168,11 +169,11 @@ function runState(run) {
   );
 }
 
-const empty = () =>
+const empty = (invites) =>
   h(
     "li.empty",
     {},
     icon("steer"),
     h("b", {}, t("timeline.empty")),
-    h("p", {}, t("timeline.emptyHint")),
+    invites && h("p", {}, t("timeline.emptyHint")),
   );
