@@ -28,11 +28,13 @@ from steerq_server.rules.entry import (
     Body,
 )
 from steerq_server.rules.errors import Refusal
+from steerq_server.rules.expiry import LoseRun
 from steerq_server.rules.frames import Frame
 from steerq_server.rules.session import DEFAULT_CONFIG
 from tests.rules.driver import BACKEND, KEY, Driver
 
 TAKES_HOLD = (runs.Start, runs.Dispatch, runs.ResumeHere, runs.Attach)
+REPORTS = (delivery.Ack, delivery.Release, delivery.Reject)
 
 
 class Step(NamedTuple):
@@ -76,6 +78,7 @@ class Referee:
         self.chat = Driver(auto_merge_enabled=True)
         self.session = self.chat.session
         self.holder = ""
+        self._hold = None
         self._stranger = stranger
         self._accepted = accepted
         self._said = set()
@@ -160,6 +163,9 @@ class Referee:
             elif new.head.state == CLAIMED:
                 assert old.head.state == CLAIMED
             assert new.body == self._handed_out.get(new.id, new.body)
+        if isinstance(step.command, REPORTS) and step.changes:
+            for entry in step.changes[0].entries:
+                assert entry.head.attempt == step.command.handouts[entry.id].attempt
 
     def check_repeat(self, command, first):
         revision = self.session.revision
@@ -215,8 +221,16 @@ class Referee:
 
     def fenced(self, step):
         command, run = step.command, self.session.run
-        if step.outcome and isinstance(command, TAKES_HOLD):
-            self.holder = command.hold.stream
+        if isinstance(command, LoseRun):
+            assert bool(step.changes) == (command.stream == self.holder)
+        elif step.outcome and isinstance(command, TAKES_HOLD):
+            if self.holder and step.run.id == run.id:  # It moved, without a pause.
+                assert (command.hold.id, command.hold.subject) == (
+                    self._hold.id,
+                    self._hold.subject,
+                )
+                assert command.hold.generation >= self._hold.generation
+            self.holder, self._hold = command.hold.stream, command.hold
         elif isinstance(command, Frame) and step.changes:
             holds = step.run and (step.run.id, self.holder) == (command.run_id, command.stream)
             if not holds:  # The one exception: a late saved ack of messages that are waiting.

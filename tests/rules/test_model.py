@@ -9,6 +9,7 @@ import pkgutil
 from dataclasses import replace
 from importlib import import_module
 from itertools import count
+from random import Random
 
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
@@ -36,7 +37,7 @@ from steerq_server.rules.session import Hold
 from tests.rules.driver import ALICE, BACKEND, CAPABLE, KEY, RUNTIME, frame_command, handouts
 from tests.rules.promises import Referee
 
-EXAMPLES = int(os.environ.get("STEERQ_TEST_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("STEERQ_TEST_EXAMPLES", "100"))
 
 MALLORY = Principal("token-3", "default", "mallory", Role.USER)
 OTHER_RUNTIME = Principal("token-4", "default", "other", Role.RUNTIME)
@@ -52,8 +53,8 @@ SENDERS = [
 OPERATORS = [*[(BACKEND, None)] * 8, *SENDERS[-3:]]
 STREAMS = ["one", "two", "three"]
 
-# Each move makes its choices with these dice, mostly plausible ones, so that runs get far.
-DICE = st.randoms(use_true_random=True)
+# Moves throw their own dice, loaded toward plausible choices, so that runs get far.
+SEEDS = st.integers(0, 2**32)
 
 
 class Model(RuleBasedStateMachine):
@@ -67,35 +68,36 @@ class Model(RuleBasedStateMachine):
         self.handed_out = []
         self.run_ids = ["unknown"]
 
-    def _move(self, dice, weights):
-        self.dice = dice
-        for move in dice.choices(list(weights), list(weights.values()), k=4):
+    def _move(self, throw, weights):
+        # Hypothesis favours a few integers, which alone would mean the same few moves.
+        self.dice = Random(f"{throw}/{self.session.revision}")
+        for move in self.dice.choices(list(weights), list(weights.values()), k=4):
             move()
 
-    @rule(dice=DICE)
-    def talk(self, dice):
-        self._move(dice, {self.enqueue: 3, self.steer: 5, self.append: 1, self.work: 4})
+    @rule(throw=SEEDS)
+    def talk(self, throw):
+        self._move(throw, {self.enqueue: 3, self.steer: 5, self.append: 1, self.work: 4})
 
-    @rule(dice=DICE)
-    def rearrange(self, dice):
+    @rule(throw=SEEDS)
+    def rearrange(self, throw):
         one = [self.edit, self.merge, self.cancel, self.retry, self.promote, self.demote]
         weights = dict.fromkeys([*one, self.reorder, self.claim_parked], 1)
-        self._move(dice, weights | {self.enqueue: 2, self.steer: 1, self.work: 1})
+        self._move(throw, weights | {self.enqueue: 2, self.steer: 1, self.work: 1})
 
-    @rule(dice=DICE)
-    def control(self, dice):
+    @rule(throw=SEEDS)
+    def control(self, throw):
         moves = [self.stop, self.send_now, self.switch, self.approve, self.configure, self.repeat]
-        self._move(dice, dict.fromkeys(moves, 1) | {self.steer: 2, self.work: 3})
+        self._move(throw, dict.fromkeys(moves, 1) | {self.steer: 2, self.work: 3})
 
-    @rule(dice=DICE)
-    def run(self, dice):
+    @rule(throw=SEEDS)
+    def run(self, throw):
         moves = [self.start, self.dispatch, self.attach, self.resume, self.repeat_frame]
-        self._move(dice, dict.fromkeys(moves, 1) | {self.steer: 3, self.work: 8})
+        self._move(throw, dict.fromkeys(moves, 1) | {self.steer: 3, self.work: 8})
 
-    @rule(dice=DICE)
-    def suffer(self, dice):
+    @rule(throw=SEEDS)
+    def suffer(self, throw):
         weights = {self.wait: 3, self.lose: 2, self.report: 3, self.delete: 0.5, self.erase: 1}
-        self._move(dice, weights | {self.steer: 3, self.work: 4})
+        self._move(throw, weights | {self.steer: 3, self.work: 4})
 
     def teardown(self):
         self.referee.check_that_the_queue_drains()
