@@ -230,11 +230,11 @@ class Committer:
             if not batch:
                 return
             sessions = [self._cache.take(key) for key in batch]
-        context, moved = await self._facts.read(lane.reader, batch, sessions)
+        context, behind = await self._facts.read(lane.reader, batch, sessions)
 
         changed = []
         for session in sessions:
-            if session.key in moved:
+            if session.key in behind:
                 self._cache.keep(session)
                 continue
             decided = _decide(session, batch[session.key], context)

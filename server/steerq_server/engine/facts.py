@@ -58,14 +58,14 @@ class Facts:
     async def read(
         self, link: Link, batch: Batch, sessions: Sequence[CachedSession]
     ) -> tuple[Context, set[Key]]:
-        """Updates the sessions. Also returns those that were seen to change again meanwhile."""
+        """Updates the sessions. Also returns those that are behind, and must be read again."""
         commands = [job.command for jobs in batch.values() for job in jobs]
         asked = [(each.key, each.receipt_key) for each in commands if each.receipt_key]
         cached = [session.revision for session in sessions]
         expect_changes = not all(session.is_ours for session in sessions)
-        now, record, receipts = await reading.read(link, sessions, asked, expect_changes)
+        now, record, receipts, behind = await reading.read(link, sessions, asked, expect_changes)
         for session, revision in zip(sessions, cached, strict=True):
-            session.is_ours = session.revision == revision
+            session.is_ours = session.revision == revision and session.key not in behind
         self._note(now, record)
         context = Context(now, self._settings, receipts)
 
@@ -85,19 +85,18 @@ class Facts:
             if command.needs_holder:
                 holders.add(by_key[key].hold.stream)
 
-        moved = set()
         if finals:
             for key, revision, entry in await history.read_messages(link, finals):
                 context.finals[key, entry.id] = entry
                 if revision > by_key[key].revision:
-                    moved.add(key)
+                    behind.add(key)
         if upload_ids:
             context.uploads = await uploads.read_uploads(link, upload_ids)
         if users:
             context.prefer_queue = await who_prefers_queue(link, users)
         if holders := holders - {""}:
             context.gone_streams = await self._gone_streams(link, holders)
-        return context, moved
+        return context, behind
 
     def _note(self, now: int, record: str | None) -> None:
         self._settings_record = record

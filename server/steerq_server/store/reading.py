@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
+    CTE,
     BigInteger,
     LargeBinary,
     Select,
@@ -21,6 +22,7 @@ from sqlalchemy import (
 )
 
 from steerq.v1.message_pb2 import Message
+from steerq_server.rules import limits
 from steerq_server.rules.context import Key, Receipt, ReceiptKey
 from steerq_server.rules.entry import Body, Entry
 from steerq_server.rules.session import Session
@@ -33,7 +35,12 @@ from steerq_server.store.sql import NOW, Statement, keyed_rows, same
 from steerq_server.store.tables import messages, pieces, receipts, sessions
 
 # The kinds of row in the result.
-_WORLD, _SESSION, _HEAD, _WHOLE_PIECE, _ADDITION, _RECEIPT = range(6)
+_WORLD, _SESSION, _DEFERRED, _HEAD, _WHOLE_PIECE, _ADDITION, _RECEIPT = range(7)
+# Small requests can name large sessions. Once a read has loaded this much, the rest must wait.
+_LOAD_BYTES = 32 * limits.MIB
+_ROW_BYTES = 1500
+# OFFSET 0 stops the planner from merging a subquery, which keeps it an index probe for each row.
+_FENCE = literal_column("0", BigInteger)
 
 _cached = keyed_rows("cached", revision=BigInteger)
 _asked = keyed_rows("asked", request_id=Text, actor=Text)
@@ -43,6 +50,7 @@ class Reading(NamedTuple):
     now: int
     settings: str | None
     receipts: dict[tuple[Key, ReceiptKey], Receipt]
+    deferred: set[Key]  # Still out of date, for want of room.
 
 
 class Rewound(Exception):
@@ -57,13 +65,13 @@ def _row(kind: Any, ordinal: Any, number: Any = None, text: Any = None, data: An
     return select(kind, *(cast(null(), type_) if each is None else each for each, type_ in columns))
 
 
-def _stale_parts() -> list[Select[Any]]:
-    """For each session that is not at its cached revision, whatever has changed since."""
+def _stale_sessions() -> CTE:
+    """Those that are not at their cached revisions, and whether there is room to load them."""
     stored = (
         select(sessions).where(same(sessions, _cached.table)).limit(literal_column("1")).lateral()
     )
     revision = func.coalesce(stored.c.revision, literal_column("0"))
-    stale = (
+    moved = (
         select(
             _cached.c.ordinal,
             _cached.c.tenant,
@@ -74,14 +82,35 @@ def _stale_parts() -> list[Select[Any]]:
         )
         .outerjoin_from(_cached.table, stored, true())
         .where(revision != _cached.c.revision)
+        .offset(_FENCE)
+        .subquery()
+    )
+    weight = func.sum(messages.c.size + _ROW_BYTES).filter(messages.c.revision > moved.c.since)
+    open_messages = (
+        select(
+            func.string_agg(messages.c.message_id, literal_column("' '")).label("open_ids"),
+            func.coalesce(weight, 0).label("weight"),
+        )
+        .where(same(messages, moved), messages.c.closed_at.is_(None))
+        .lateral()
+    )
+    ahead = func.sum(open_messages.c.weight).over(rows=(None, 0)) - open_messages.c.weight
+    return (
+        select(moved, open_messages.c.open_ids, (ahead < _LOAD_BYTES).label("fits"))
+        .join_from(moved, open_messages, true())
         .cte("stale")
     )
-    is_open = same(messages, stale) & messages.c.closed_at.is_(None)
-    open_ids = select(func.string_agg(messages.c.message_id, literal_column("' '"))).where(is_open)
-    # OFFSET 0 keeps each of these an index probe for each row outside it.
-    fence = literal_column("0", BigInteger)
+
+
+def _stale_parts() -> list[Select[Any]]:
+    """Whatever has changed in those sessions."""
+    stale = _stale_sessions()
     changed = (
-        select(messages).where(is_open, messages.c.revision > stale.c.since).offset(fence).lateral()
+        select(messages)
+        .where(same(messages, stale), messages.c.closed_at.is_(None), stale.c.fits)
+        .where(messages.c.revision > stale.c.since)
+        .offset(_FENCE)
+        .lateral()
     )
     fresh = (
         select(
@@ -102,16 +131,17 @@ def _stale_parts() -> list[Select[Any]]:
             pieces.c.version >= latest_whole(fresh),
             pieces.c.revision > fresh.c.since,
         )
-        .offset(fence)
+        .offset(_FENCE)
         .lateral()
     )
     piece_kind = case(
         (piece.c.whole, literal_column(str(_WHOLE_PIECE))), else_=literal_column(str(_ADDITION))
     )
     return [
-        _row(
-            _SESSION, stale.c.ordinal, stale.c.revision, open_ids.scalar_subquery(), stale.c.record
+        _row(_SESSION, stale.c.ordinal, stale.c.revision, stale.c.open_ids, stale.c.record).where(
+            stale.c.fits
         ),
+        _row(_DEFERRED, stale.c.ordinal).where(~stale.c.fits),
         _row(_HEAD, fresh.c.ordinal, data=fresh.c.head),
         _row(
             piece_kind, fresh.c.ordinal, piece.c.version, fresh.c.message_id, piece.c.body
@@ -157,10 +187,10 @@ async def read(
     if not asked and not expect_changes:  # Such as an empty pull, for which a smaller plan will do.
         ((now, settings, any_stale),) = await link.fetch(_CONFIRM, values)
         if not any_stale:
-            return Reading(now, settings, {})
+            return Reading(now, settings, {}, set())
     if asked:
         values |= _asked.bind([key + receipt_key for key, receipt_key in asked])
-    stale, found = [], []
+    stale, found, deferred = [], [], set()
     heads: dict[int, list[bytes]] = defaultdict(list)
     chains: dict[tuple[int, str], list[tuple[int, bool, bytes]]] = defaultdict(list)
     for kind, ordinal, number, text, data in await link.fetch(_statement(bool(asked)), values):
@@ -168,6 +198,8 @@ async def read(
             now, settings = number, text
         elif kind == _SESSION:
             stale.append((ordinal, number, text, data))
+        elif kind == _DEFERRED:
+            deferred.add(cached[ordinal - 1].key)
         elif kind == _HEAD:
             heads[ordinal].append(data)
         elif kind == _RECEIPT:
@@ -184,7 +216,7 @@ async def read(
             for head in map(Message.FromString, heads[ordinal])
         ]
         decode_session(session, revision, record).load(set((open_ids or "").split()), fresh)
-    return Reading(now, settings, await _receipts(link, found) if found else {})
+    return Reading(now, settings, await _receipts(link, found) if found else {}, deferred)
 
 
 def _entry(session: Session, head: Message, chain: list[tuple[int, bool, bytes]]) -> Entry:
