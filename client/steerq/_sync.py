@@ -35,6 +35,7 @@ class Run(RunFacts):
     saved = blocking(AsyncRun.saved)
     release = blocking(AsyncRun.release)
     reject = blocking(AsyncRun.reject)
+    download = blocking(AsyncRun.download)
     wait_for_steer = blocking(AsyncRun.wait_for_steer)
     wait_for_preempt = blocking(AsyncRun.wait_for_preempt)
     wait_for_stop = blocking(AsyncRun.wait_for_stop)

@@ -1,5 +1,6 @@
 """What a handler calls."""
 
+import io
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from time import monotonic
@@ -7,12 +8,13 @@ from typing import Any
 
 import grpc
 
+from steerq._attachments import Transfers
 from steerq._errors import Conflict, refusal
 from steerq._runtime.hold import Hold
 from steerq._runtime.link import PATIENCE, Link
 from steerq._runtime.protocol import logger, new_hold_id
 from steerq._values import build, from_struct, to_struct
-from steerq._views.message import Message
+from steerq._views.message import Attachment, Message
 from steerq._views.session import OUTCOMES, RunEnding, RunInfo, RunOutcome, ending_view, run_view
 from steerq.v1 import frames_pb2 as pb
 
@@ -211,6 +213,12 @@ class AsyncRun(RunFacts):
         # Only once, so that a handler that is cleaning up can report all that it has to.
         if hold.stop and not self._told_of_stop:
             self._may_go_on()
+
+    async def download(self, attachment: Attachment | str) -> bytes:
+        """The bytes of an upload that one of this session's messages names."""
+        buffer = io.BytesIO()
+        await Transfers(self._link.caller, self.session_id, None).download(attachment, buffer, None)
+        return buffer.getvalue()
 
     async def wait_for_steer(self, timeout: float | None = None) -> bool:
         """Waits until a pull would return a steer, and returns whether one would.

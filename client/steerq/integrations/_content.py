@@ -1,13 +1,11 @@
 """A message as the text and files that a model is shown."""
 
 import base64
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from steerq._attachments import Transfers
 from steerq._runtime.run import AsyncRun
-from steerq._views.message import Attachment, Message
+from steerq._views.message import Message
 
 Render = Callable[[Message], str]
 
@@ -54,18 +52,12 @@ async def read_content(run: AsyncRun, message: Message, render: Render) -> Conte
         mime_type = file.mime_type.partition(";")[0].strip().lower()
         label = f"Attachment: {file.name}"
         if file.upload_id and mime_type in _READABLE:
-            media.append(Media(file.name, mime_type, await _download(run, file)))
+            media.append(Media(file.name, mime_type, await run.download(file)))
         elif file.upload_id and mime_type.startswith(_TEXT):
-            label += "\n" + (await _download(run, file)).decode(errors="replace")
+            label += "\n" + (await run.download(file)).decode(errors="replace")
         elif file.uri and file.uri.startswith(_PUBLIC) and mime_type in _READABLE:
             media.append(Media(file.name, mime_type, url=file.uri))
         else:
             label += f" ({file.uri or mime_type}, not shown)"
         paragraphs.append(label)
     return Content("\n\n".join(filter(None, paragraphs)), media)
-
-
-async def _download(run: AsyncRun, file: Attachment) -> bytes:
-    buffer = io.BytesIO()
-    await Transfers(run._link.caller, run.session_id, None).download(file, buffer, None)
-    return buffer.getvalue()
