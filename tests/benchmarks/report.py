@@ -111,14 +111,18 @@ FINDINGS = [
     (
         "bulk.crowded",
         "A queue of 1,000 on the SDK",
-        "status {status:.0f} ms, list {messages:.0f} ms, "
-        "reorder {reorder:.0f} ms, clear {clear:.0f} ms",
+        (
+            "status {status:.0f} ms, list {messages:.0f} ms, "
+            "reorder {reorder:.0f} ms, clear {clear:.0f} ms"
+        ),
     ),
     (
         "bulk.crowded",
         "A queue of 1,000 elsewhere",
-        "HTTP {http_status:.0f} ms, CLI {cli_status:.0f} ms, "
-        "console from a cold page {console_queue:.0f} ms",
+        (
+            "HTTP {http_status:.0f} ms, CLI {cli_status:.0f} ms, "
+            "console from a cold page {console_queue:.0f} ms"
+        ),
     ),
     (
         "bulk.crowded",
