@@ -6,7 +6,7 @@ next. A session is in at most one batch at a time, which is what keeps its comma
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 import structlog
 from tenacity import (
@@ -41,6 +41,7 @@ _LANES = 2
 # A batch has a fixed cost of several commands, so fewer than this wait for the lane that is busy.
 _WORTH_A_LANE = 12
 _T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
 
 
 class _Lane(NamedTuple):
@@ -178,7 +179,7 @@ class Committer:
             for key in batch:
                 self.backlog.finish(key)
             for job in jobs:
-                job.done(database_unavailable())
+                _tell(job.done, database_unavailable())
             return
         except Rewound:
             log.warning("the database has gone back in time; dropping the cache")
@@ -208,7 +209,7 @@ class Committer:
         if job.failures > 2:
             about.error("a command failed", exc_info=error)
             self.backlog.finish(batch.popitem()[0])
-            job.done(internal())
+            _tell(job.done, internal())
         elif job.command.give_up_folding():
             about.warning("a write failed; trying again without folding", cause=str(error))
 
@@ -317,12 +318,20 @@ class Committer:
         jobs = batch.pop(session.key)
         self.backlog.finish(session.key)
         for job, result in zip(jobs, decided.results, strict=True):
-            job.done(result)
-        self._observer(session, changes)
+            _tell(job.done, result)
+        _tell(self._observer, session, changes)
 
 
 class _Unsettled(Exception):
     """A write may or may not have committed, so its commands must not be decided again."""
+
+
+def _tell(callback: Callable[[*_Ts], None], *arguments: *_Ts) -> None:
+    """Its failure must not pass for the batch's, or what has committed would be decided again."""
+    try:
+        callback(*arguments)
+    except Exception:
+        log.exception("a command's result could not be passed on")
 
 
 def _decide(session: CachedSession, jobs: list[Job], context: Context) -> _Decided:
