@@ -5,11 +5,15 @@ import asyncio
 import pytest
 
 from steerq.v1.queue_pb2 import EnqueueRequest
+from steerq_server.engine import committer as committing
 from steerq_server.engine.committer import Committer
 from steerq_server.engine.facts import Facts
 from steerq_server.rules.admission import Enqueue
 from steerq_server.rules.callers import Principal, Role
+from steerq_server.rules.context import Outcome
 from steerq_server.store import schema
+from steerq_server.store.database import Conflict, Link
+from steerq_server.store.writing import lock_session
 
 APP = Principal("token", "default", "app", Role.SERVICE)
 PATIENCE = 30
@@ -61,3 +65,35 @@ async def test_an_observer_that_raises_repeats_no_command(start):
     committer = start(broken)
     results = await committer.execute_all([enqueue("a"), enqueue("b")])
     assert [each.revision for each in results] == [1, 1]
+
+
+async def test_a_session_that_stays_locked_fails_alone(start, address, monkeypatch):
+    contested, busy, go_on = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def time_out(*_):
+        contested.set()
+        await busy.wait()
+        raise Conflict("the lock was not granted")
+
+    class SlowFacts(Facts):
+        async def read(self, link, batch, sessions):
+            if ("default", "busy") in batch:
+                busy.set()
+                await go_on.wait()
+            return await super().read(link, batch, sessions)
+
+    monkeypatch.setattr(committing, "lock_session", time_out)
+    committer, rival = start(facts=SlowFacts(None, None)), Link(address)
+    async with rival.transaction():
+        await lock_session(rival, ("default", "locked"))
+        locked = [submit(committer, "locked")]
+        await contested.wait()
+    await rival.close()
+    others = [submit(committer, "busy")]
+    await busy.wait()
+    locked.append(submit(committer, "locked"))
+    others.append(submit(committer, "busy"))
+
+    assert [(await each).reason for each in locked] == ["UNAVAILABLE"] * 2
+    go_on.set()
+    assert [type(await each) for each in others] == [Outcome] * 2

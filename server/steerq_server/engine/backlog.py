@@ -1,7 +1,7 @@
 """Commands that wait for the database, in each session's order."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from steerq_server.rules import limits
@@ -101,8 +101,10 @@ class Backlog:
         self._count += len(jobs)
         self._bytes += sum(job.command.size for job in jobs)
 
-    def drain(self) -> list[Job]:
-        jobs = [job for waiting in self._waiting.values() for job in waiting]
-        self._waiting.clear()
-        self._count = self._bytes = 0
+    def drain(self, keys: Iterable[Key] | None) -> list[Job]:
+        """Removes what waits in these sessions, or in all."""
+        keys = list(self._waiting if keys is None else keys)
+        jobs = [job for key in keys for job in self._waiting.pop(key, ())]
+        self._count -= len(jobs)
+        self._bytes -= sum(job.command.size for job in jobs)
         return jobs

@@ -175,7 +175,9 @@ class Committer:
         except (DatabaseLost, Conflict, _Unsettled) as error:
             log.warning("commands failed for want of the database", cause=str(error))
             # Those behind them fail too, or a sender's retry would land after its next message.
-            jobs = [job for each in batch.values() for job in each] + self.backlog.drain()
+            # Other sessions do so only in an outage, where waiting their turn would be in vain.
+            behind = self.backlog.drain(None if isinstance(error, DatabaseLost) else batch)
+            jobs = [job for each in batch.values() for job in each] + behind
             for key in batch:
                 self.backlog.finish(key)
             for job in jobs:
