@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import grpc
 
 from steerq._endpoint import Endpoint
-from steerq._errors import client_closed
+from steerq._errors import client_closed, invalid
 from steerq._transport import Future, Signal, Stream, Transport
 
 T = TypeVar("T")
@@ -21,6 +21,14 @@ class AsyncTransport(Transport):
         super().__init__(endpoint, channel)
         self.lock = contextlib.nullcontext()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def check_open(self) -> None:
+        super().check_open()
+        loop = asyncio.get_running_loop()
+        self._loop = self._loop or loop
+        if loop is not self._loop:
+            raise invalid("client", "This AsyncClient is another event loop's. Make one for each.")
 
     async def call(self, method: Any, request: object, timeout: float | None) -> Any:
         self.check_open()

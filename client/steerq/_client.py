@@ -13,7 +13,7 @@ from steerq._endpoint import resolve
 from steerq._errors import SteerqError, invalid
 from steerq._payloads import Draft, System, make_actor
 from steerq._runtime.link import Link
-from steerq._runtime.scope import AsyncHandler, RunOptions, make_policy
+from steerq._runtime.scope import AsyncHandler, RunOptions, check_handler, make_policy
 from steerq._runtime.worker import Flag, Worker
 from steerq._sending import enqueue_all
 from steerq._session import AsyncSession
@@ -137,6 +137,8 @@ class AsyncClient:
         agent: Agent | None = None,
     ) -> AsyncWatch:
         """Follows up to 500 sessions on one stream. `after` gives revisions to go on from."""
+        if not isinstance(after, Mapping | None):
+            raise invalid("after", "after must be a dict of a revision for each session's id.")
         cursors = {each: (after or {}).get(each) for each in listed("session_ids", session_ids)}
         return AsyncWatch(self._caller, make_actor(user, agent), cursors)
 
@@ -170,5 +172,6 @@ class AsyncClient:
         takes no more turns, waits `grace` seconds for its runs, and abandons what is left.
         Exceptions from the handler are logged.
         """
+        check_handler(handler)
         policy = make_policy(handler, **options)
         await Worker(self._link, handler, policy, pool, concurrency).serve(grace, until)

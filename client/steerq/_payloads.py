@@ -1,5 +1,6 @@
 """What a sender says, and on whose behalf, as the service takes it."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, Literal, TypedDict
@@ -24,7 +25,7 @@ class EditableFields(TypedDict, total=False):
     progress: Progress | None
     """Told how each upload is going."""
     entity_references: Iterable[EntityReference] | None
-    context_files: Iterable[ContextFile | str] | None
+    context_files: Iterable[ContextFile | str | os.PathLike[str]] | None
     metadata: Mapping[str, Any] | None
     """The app's own JSON data: at most 64 KiB and 16 levels."""
     task_id: str | None
@@ -53,7 +54,7 @@ def make_payload(
     attachments: object = None,
     progress: object = None,
     entity_references: Iterable[EntityReference] | None = None,
-    context_files: Iterable[ContextFile | str] | None = None,
+    context_files: Iterable[ContextFile | str | os.PathLike[str]] | None = None,
     metadata: Mapping[str, Any] | None = None,
     task_id: str | None = None,
     model: str | None = None,
@@ -72,23 +73,29 @@ def make_payload(
     )
     if entity_references is not None:
         payload.entity_references.extend(
-            build(message_pb2.EntityReference, **_fields("entity_references", each))
+            build(
+                message_pb2.EntityReference, **_fields("entity_references", each, EntityReference)
+            )
             for each in listed("entity_references", entity_references)
         )
     if context_files is not None:
         payload.context_files.extend(
-            build(message_pb2.ContextFile, path=each)
-            if isinstance(each, str)
-            else build(message_pb2.ContextFile, **_fields("context_files", each))
+            build(message_pb2.ContextFile, path=os.fspath(each))
+            if isinstance(each, str | os.PathLike)
+            else build(message_pb2.ContextFile, **_fields("context_files", each, ContextFile))
             for each in listed("context_files", context_files)
         )
     check_size(payload)
     return payload
 
 
-def _fields(field: str, item: object) -> dict[str, Any]:
-    if not isinstance(item, EntityReference | ContextFile):
-        raise invalid(field, f"{field} cannot hold a {type(item).__name__}.")
+def _fields(
+    field: str, item: object, kind: type[Agent | ContextFile | EntityReference]
+) -> dict[str, Any]:
+    if not isinstance(item, kind):
+        raise invalid(
+            field, f"{field} takes a steerq.{kind.__name__}, not a {type(item).__name__}."
+        )
     return asdict(item)
 
 
@@ -108,8 +115,7 @@ def make_actor(
     if user is not None:
         return build(message_pb2.Actor, user=user)
     if agent is not None:
-        sender = build(message_pb2.Agent, task_id=agent.task_id, session_id=agent.session_id)
-        return message_pb2.Actor(agent=sender)
+        return message_pb2.Actor(agent=build(message_pb2.Agent, **_fields("agent", agent, Agent)))
     if system is not None:
         return message_pb2.Actor(system=_SYSTEMS.number("system", system))
     return None

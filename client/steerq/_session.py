@@ -17,7 +17,14 @@ from steerq._runtime.hold import Hold
 from steerq._runtime.link import Link
 from steerq._runtime.protocol import new_hold_id
 from steerq._runtime.run import AsyncRun
-from steerq._runtime.scope import AsyncHandler, Policy, RunOptions, RunScope, make_policy
+from steerq._runtime.scope import (
+    AsyncHandler,
+    Policy,
+    RunOptions,
+    RunScope,
+    check_handler,
+    make_policy,
+)
 from steerq._sending import Sender
 from steerq._values import Names, build, listed, to_struct
 from steerq._views.message import (
@@ -391,6 +398,7 @@ class AsyncSession(Sender):
 
         An exception from the handler ends its run as `on_error` says, and is raised.
         """
+        check_handler(handler)
         policy = make_policy(handler, **options)
         turns = 0
         while True:

@@ -13,7 +13,7 @@ from steerq._client import AsyncClient
 from steerq._endpoint import resolve
 from steerq._payloads import System
 from steerq._runtime.run import AsyncRun, RunFacts
-from steerq._runtime.scope import AsyncHandler, RunOptions
+from steerq._runtime.scope import AsyncHandler, RunOptions, check_handler
 from steerq._runtime.worker import Flag
 from steerq._session import AsyncSession
 from steerq._settings import AsyncPreferencesClient, AsyncSettingsClient
@@ -47,6 +47,7 @@ Handler = Callable[[Run], object]
 
 
 def _as_async(handler: Handler) -> AsyncHandler:
+    check_handler(handler)
     misuse = "Client takes a plain function as its handler. For an async one, use AsyncClient."
     if inspect.iscoroutinefunction(handler):
         raise TypeError(misuse)

@@ -156,6 +156,7 @@ class AsyncWatch:
             )
             response = await stream.read()
             if self._closed:
+                self._disconnect()  # Another thread may have closed it before this stream began.
                 return
             if response is None:
                 raise unreachable(transport.address, "the watch ended")

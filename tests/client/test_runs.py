@@ -1,6 +1,7 @@
 """What a handler sees and does, and how its run ends."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -200,6 +201,36 @@ async def test_a_released_steer_is_not_overtaken_by_those_of_a_cancelled_pull(ob
         assert contents(await run.pull()) == ["a", "b"]
 
 
+async def test_a_released_steer_is_not_overtaken_by_a_pull_that_is_still_on_its_way(observer):
+    async with observer.run() as run:
+        await observer.steer("a")
+        first = await run.pull()
+        await observer.steer("b")
+        pull = asyncio.ensure_future(run.pull())
+        await asyncio.sleep(0)
+        pull.cancel()
+        await run.release(first)
+        assert contents(await run.pull()) == ["a", "b"]
+
+
+async def test_a_release_takes_nothing_from_a_pull_that_is_awaited(observer):
+    async with observer.run() as run:
+        await observer.steer("a")
+        first = await run.pull()
+        await observer.steer("b")
+        pulled, _ = await asyncio.gather(run.pull(), run.release(first))
+        assert contents(pulled) == ["b"]
+
+
+async def test_a_waiting_pull_ends_with_its_run(chat):
+    async with chat.run(on_stop="signal") as run:
+        pull = asyncio.ensure_future(run.pull(wait=40))
+        await chat.status()
+        began = time.monotonic()
+    assert await pull == []
+    assert time.monotonic() < began + 30
+
+
 async def test_concurrent_pulls_return_in_order(observer):
     async with observer.run() as run:
         await asyncio.gather(*map(observer.steer, "abc"))
@@ -298,3 +329,24 @@ def test_the_sync_client_refuses_an_async_handler_before_taking_a_turn(sq, sessi
     with pytest.raises(TypeError, match="AsyncClient"):
         sq.session(session_id).drain(agent)
     assert sq.session(session_id).status().queue[0].attempt == 0
+
+
+async def test_a_plain_function_is_named_as_the_wrong_handler_for_the_async_client(observer):
+    await observer.enqueue("turn")
+    with pytest.raises(TypeError, match="use Client"):
+        await observer.drain(lambda run: None)
+
+
+async def test_a_handler_that_cannot_be_called_takes_no_turn(client, session_id):
+    client = getattr(client, "target", client)
+    chat = client.session(session_id)
+    with pytest.raises(TypeError, match="handler is a NoneType"):
+        await chat.drain(None)
+    with pytest.raises(TypeError, match="handler is a NoneType"):
+        await client.serve(None, pool=session_id)
+
+
+async def test_an_id_is_refused_in_place_of_a_pulled_message(chat):
+    async with chat.run() as run:
+        with pytest.raises(steerq.InvalidArgument, match="not a str"):
+            await run.ack("msg_1")

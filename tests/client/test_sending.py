@@ -146,3 +146,10 @@ async def test_settings_and_preferences_are_read_and_changed(client, session_id,
     assert (await client.settings.get()).effective.source == "setting"
     await client.preferences(session_id).update(during_run="queue")
     assert await client.preferences(session_id).get() == steerq.Preferences("queue")
+
+
+async def test_an_async_client_refuses_a_second_event_loop(observer):
+    await observer.enqueue("first")
+    with pytest.raises(steerq.InvalidArgument, match="another event loop"):
+        await asyncio.to_thread(asyncio.run, observer.enqueue("second"))
+    assert (await observer.enqueue("third")).message.content == "first\n\nthird"

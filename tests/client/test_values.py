@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 from functools import reduce
+from pathlib import PurePosixPath
 
 import pytest
 
@@ -40,6 +41,8 @@ def offline():
         ({"content": "x" * 2**20}, "LIMIT_EXCEEDED", "payload"),
         ({"model": "\ud800"}, "INVALID_ARGUMENT", "model"),
         ({"request_id": "\ud800"}, "INVALID_ARGUMENT", "request_id"),
+        ({"entity_references": [{"id": "s3cret"}]}, "INVALID_ARGUMENT", "entity_references"),
+        ({"context_files": [7]}, "INVALID_ARGUMENT", "context_files"),
         ({"kind": "poem"}, "INVALID_ARGUMENT", "kind"),
         ({"attachments": "plan.png"}, "INVALID_ARGUMENT", "attachments"),
         ({"attachments": ["no such file"]}, "INVALID_ARGUMENT", "attachments"),
@@ -56,6 +59,18 @@ def test_what_would_change_on_the_way_is_refused_before_sending(offline, fields,
 def test_a_misspelt_field_is_not_ignored(offline):
     with pytest.raises(TypeError, match="metdata"):
         offline.enqueue("hi", metdata={})
+
+
+def test_a_wrong_kind_of_agent_or_cursor_is_named(sq):
+    with pytest.raises(steerq.InvalidArgument, match=r"steerq\.Agent"):
+        sq.session("s", agent="task-1")
+    with pytest.raises(steerq.InvalidArgument, match="a dict"):
+        sq.watch(["s"], after=3)
+
+
+def test_a_context_file_may_be_a_path(sq, session_id):
+    sent = sq.session(session_id).enqueue("hi", context_files=[PurePosixPath("src/a.py")])
+    assert sent.message.context_files == [steerq.ContextFile("src/a.py")]
 
 
 def test_an_empty_list_does_not_send_everything_now(offline):

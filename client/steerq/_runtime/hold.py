@@ -23,6 +23,8 @@ class Hold:
         self.turn: list[message_pb2.Message] = []
         self.inbox: deque[message_pb2.Message] = deque()
         """Claimed steers that no pull has returned yet."""
+        self.awaited_pull = 0
+        """The frame number of the pull that a caller is waiting for, if there is one."""
         self.unsaved: dict[str, frames_pb2.Handout] = {}
         self._seen: set[tuple[str, int]] = set()
         self.steers_waiting = False
@@ -43,6 +45,11 @@ class Hold:
     @property
     def key(self) -> tuple[str, str]:
         return self.session_id, self.run_id
+
+    @property
+    def over(self) -> bool:
+        """The handler gets no more steers."""
+        return self.stop is not None or self.finished
 
     def receive(self, messages: Iterable[message_pb2.Message], *, first: bool = False) -> None:
         """Takes in what a reply hands out. An attach repeats what is unconfirmed: skip that."""
@@ -74,6 +81,12 @@ class Hold:
                     break
             taken.append(self.inbox.popleft())
         return taken
+
+    def give_back(self) -> list[frames_pb2.Handout]:
+        """Empties the inbox for a release, so that its steers do not overtake released ones."""
+        return [
+            frames_pb2.Handout(message_id=each.id, attempt=each.attempt) for each in self.take(0, 0)
+        ]
 
     def let_go(self) -> None:
         """The run is paused, which released its claimed steers."""

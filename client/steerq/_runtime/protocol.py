@@ -241,8 +241,11 @@ class Protocol:
                 hold.receive(messages)
             case "ack" if request.frame.ack.saved:
                 hold.forget(request.frame.ack.messages)
-            case "release" | "reject":
-                hold.forget(getattr(request.frame, request.kind).messages)
+            case "reject":
+                hold.forget(request.frame.reject.messages)
+            case "release":
+                hold.forget(request.frame.release.messages)
+                self._release_latecomers(hold)
             case "start" | "resume":
                 hold.receive(messages, first=not hold.paused)
                 hold.paused = False
@@ -257,6 +260,12 @@ class Protocol:
                 self._drop(hold)
         if reply.state == session_pb2.RUN_STATE_STOPPING:
             _stop(hold)
+
+    def _release_latecomers(self, hold: Hold) -> None:
+        """A cancelled or lost pull may have been answered while the release was on its way."""
+        being_returned = hold.awaited_pull and hold.awaited_pull not in self.pending
+        if hold.inbox and not (being_returned or hold.finished or hold.pausing):
+            self.send(hold, "release", pb.ReleaseFrame(messages=hold.give_back()))
 
     def _on_refusal(self, request: Request, hold: Hold, error: SteerqError) -> None:
         if request.kind in ("start", "resume"):

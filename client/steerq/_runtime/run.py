@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from steerq._attachments import Transfers
-from steerq._errors import Conflict, refusal
+from steerq._errors import Conflict, invalid, refusal
 from steerq._runtime.hold import Hold
 from steerq._runtime.link import PATIENCE, Link
 from steerq._runtime.protocol import logger, new_hold_id
@@ -107,10 +107,10 @@ class AsyncRun(RunFacts):
         with self._link.lock:
             if wait:
                 deadline = monotonic() + wait
-                while (remaining := deadline - monotonic()) > 0 and not self.stopped:
+                while deadline > monotonic() and not self._hold.over:
                     if steers := await self._pull_in_turn(frame):
                         return steers
-                    await self._wait(self._can_pull_steer, min(remaining, deadline - monotonic()))
+                    await self._wait(self._can_pull_steer, deadline - monotonic())
             frame.final = final
             return await self._pull_in_turn(frame)
 
@@ -140,13 +140,17 @@ class AsyncRun(RunFacts):
         while wanted := _remainder(frame, hold):
             if protocol.in_contact:
                 request = protocol.send(hold, "pull", wanted)
-                await self._link.answer(hold, request)
+                hold.awaited_pull = request.frame.number
+                try:
+                    await self._link.answer(hold, request)
+                finally:
+                    hold.awaited_pull = 0
                 if request.answered:
                     return
                 if not request.done:
                     break
             await hold.changed.wait(lambda: protocol.in_contact or hold.stop, give_up - monotonic())
-            if hold.stop or hold.finished:
+            if hold.over:
                 return
             if not protocol.in_contact or monotonic() > give_up:
                 break
@@ -197,8 +201,7 @@ class AsyncRun(RunFacts):
             for handout in frame.messages:
                 hold.unsaved.pop(handout.message_id, None)
             if kind == "release" and frame.messages:
-                # Later steers that a cancelled pull claimed must not overtake these.
-                frame.messages.extend(_handouts(map(Message, hold.take(0, 0))))
+                frame.messages.extend(hold.give_back())
             await self._report(kind, frame)
 
     async def _report(self, kind: str, frame: Any) -> None:
@@ -245,8 +248,8 @@ class AsyncRun(RunFacts):
     async def _wait(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         hold = self._hold
         with self._link.lock:
-            await hold.changed.wait(lambda: condition() or hold.stop or hold.finished, timeout)
-            if hold.stop or hold.finished:
+            await hold.changed.wait(lambda: condition() or hold.over, timeout)
+            if hold.over:
                 return self._may_go_on()
             return condition()
 
@@ -304,7 +307,7 @@ class AsyncRun(RunFacts):
                 raise self._stopped() from None
 
     def _may_go_on(self) -> bool:
-        if self._hold.stop or self._hold.finished:
+        if self._hold.over:
             if self._raises_on_stop:
                 raise self._stopped()
             return False
@@ -325,6 +328,10 @@ class AsyncRun(RunFacts):
 
 
 def _handouts(messages: Messages, index: int | None = None) -> list[pb.Handout]:
+    messages = [messages] if isinstance(messages, Message | str) else list(messages)
+    for each in messages:
+        if not isinstance(each, Message):  # An id alone does not say which attempt is meant.
+            raise invalid("messages", f"Give a Message as pulled, not a {type(each).__name__}.")
     return [
         build(
             pb.Handout,
@@ -332,7 +339,7 @@ def _handouts(messages: Messages, index: int | None = None) -> list[pb.Handout]:
             attempt=message.attempt,
             index=None if index is None else index + offset,
         )
-        for offset, message in enumerate([messages] if isinstance(messages, Message) else messages)
+        for offset, message in enumerate(messages)
     ]
 
 

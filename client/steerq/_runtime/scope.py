@@ -1,6 +1,7 @@
 """A run from its beginning to its finish, around the code that handles it."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal, TypedDict, get_args
@@ -43,6 +44,12 @@ class Policy:
     capabilities: session_pb2.Capabilities
     on_stop: OnStop
     on_error: OnError
+
+
+def check_handler(handler: object) -> None:
+    """Checked before a turn is taken, since every turn that it was given would fail."""
+    if not callable(handler):
+        raise TypeError(f"The handler is a {type(handler).__name__}, not a function.")
 
 
 def make_policy(
@@ -103,7 +110,11 @@ class RunScope:
         async with self as run:
             # A stop that raced the acknowledgement still lets the handler record its turn.
             if not (self._hold.finished or self._hold.abandoned):
-                await handler(run)
+                if not inspect.isawaitable(work := handler(run)):
+                    raise TypeError(
+                        "AsyncClient takes an async handler. For a plain one, use Client."
+                    )
+                await work
 
     async def __aenter__(self) -> AsyncRun:
         await self.acquire()
