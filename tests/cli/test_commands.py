@@ -103,9 +103,9 @@ def test_claim_parked_prints_the_whole_text_once(cli, chat):
 def test_stop_holds_the_queue_until_resume(cli, chat, queue):
     with chat.run(on_stop="signal") as run:
         assert "[RUN_REPLACED]" in cli.error("stop", chat.id, "--run-id", "another")
-        assert cli("stop", chat.id) == f"Stopping run {run.id}.\n"
+        assert cli("stop", chat.id).startswith(f"Stopping run {run.id}. ")
     assert "and 3 held" in cli("status", chat.id)
-    assert cli("stop", chat.id) == "No run is live.\n"
+    assert cli("stop", chat.id, "--run-id", run.id) == "No run is live.\n"
     cli("resume", chat.id)
     assert [each.held for each in chat.status().queue] == [False] * 3
 
@@ -113,6 +113,12 @@ def test_stop_holds_the_queue_until_resume(cli, chat, queue):
 def test_stop_can_clear_the_queue(cli, chat, queue):
     with chat.run(on_stop="signal"):
         cli("stop", chat.id, "--then", "clear")
+    assert queued(chat) == []
+
+
+def test_a_stop_between_runs_says_what_it_did_to_the_queue(cli, chat, queue):
+    assert "No run is live. Whatever was waiting is held" in cli("stop", chat.id)
+    assert "is withdrawn" in cli("stop", chat.id, "--then", "clear")
     assert queued(chat) == []
 
 

@@ -10,12 +10,18 @@ from steerq_server.cli import views
 from steerq_server.cli.connecting import JsonObject, change_command, run_guard
 from steerq_server.cli.terminal import inert, report
 
+_AFTER_STOP = {
+    "hold": "is held; `steerq resume` releases it",
+    "continue": "runs on",
+    "clear": "is withdrawn",
+}
+
 
 @change_command
 @run_guard
 @click.option(
     "--then",
-    type=click.Choice(["hold", "continue", "clear"]),
+    type=click.Choice(list(_AFTER_STOP)),
     default="hold",
     help="What becomes of the messages that wait; hold by default.",
 )
@@ -23,7 +29,11 @@ def stop(chat: steerq.Session, **request: Any) -> None:
     """Stop the live run."""
     change = chat.stop(**request)
     run_id = change.stopped_run_id
-    report(change, f"Stopping run {run_id}." if run_id else "No run is live.")
+    said = f"Stopping run {run_id}." if run_id else "No run is live."
+    # A stop between runs acts on the queue too, unless it names a run.
+    if run_id or not request["run_id"]:
+        said += f" Whatever was waiting {_AFTER_STOP[request['then']]}."
+    report(change, said)
 
 
 @change_command
