@@ -3,7 +3,6 @@
 import pytest
 
 import steerq
-from steerq.integrations import _content
 from tests.integrations.script import Gate, ModelDown, assert_valid, call, fail, say
 
 SLOW = ["user: Go", "call: slow", "result: slow"]
@@ -299,7 +298,7 @@ async def test_a_run_that_was_replaced_writes_no_more_history(rig):
 @cancellable
 async def test_a_turn_that_is_stopped_before_it_reaches_the_history_goes_back(rig, monkeypatch):
     downloading = Gate()
-    monkeypatch.setattr(_content, "_download", lambda *_: downloading.hold())
+    monkeypatch.setattr(steerq.AsyncRun, "download", lambda *_: downloading.hold())
     turn = (await rig.chat.enqueue("See this", attachments=[steerq.File(b"1", "a.png")])).message
     work = await rig.start(prompt=None)
     await downloading.reached()

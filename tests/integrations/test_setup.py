@@ -46,6 +46,8 @@ def test_the_example_is_steered_and_approved(adapter, steerq_server, monkeypatch
     monkeypatch.setenv("STEERQ_TOKEN", steerq_server.create_token("example", "service"))
     for name in [name for name in os.environ if name.endswith("_API_KEY")]:
         monkeypatch.delenv(name)
+    monkeypatch.syspath_prepend(example(adapter).parent)
+    sys.modules.pop("scenario", None)  # Its events belong to the last example's loop.
     # In this process, which has paid for the imports, but apart from its event loop.
     with ThreadPoolExecutor() as thread:
         thread.submit(runpy.run_path, str(example(adapter)), run_name="__main__").result()

@@ -28,20 +28,7 @@ def to_openai(parts: Sequence[Part], *, attachment: AttachmentBlock | None = Non
     Args:
         attachment: Makes a content part of a steer's attachment. Without it, the text names them.
     """
-    messages: list[Json] = []
-    for step in _steps(parts):
-        if not isinstance(step, _Step):
-            messages.append(_user_message(step, attachment))
-            continue
-        text = "\n\n".join(part["text"] for part in step.said if part["type"] == "text")
-        messages.append({"role": "assistant", "content": text or None})
-        if step.calls:
-            messages[-1]["tool_calls"] = [_openai_call(call) for call, _ in step.calls]
-        messages += [
-            {"role": "tool", "tool_call_id": call["id"], "content": as_text(result["result"])}
-            for call, result in step.calls
-        ]
-    return messages
+    return _replay(parts, _openai_step, attachment)
 
 
 def to_anthropic(parts: Sequence[Part], *, attachment: AttachmentBlock | None = None) -> list[Json]:
@@ -50,24 +37,38 @@ def to_anthropic(parts: Sequence[Part], *, attachment: AttachmentBlock | None = 
     Args:
         attachment: Makes a content block of a steer's attachment. Without it, the text names them.
     """
+    return _replay(parts, _anthropic_step, attachment)
+
+
+def _replay(
+    parts: Sequence[Part], render: Callable[[_Step], list[Json]], attachment: AttachmentBlock | None
+) -> list[Json]:
+    """The model's replies and the steers, in order. Providers refuse a reply that says nothing."""
     messages: list[Json] = []
-    for step in _steps(parts):
+    for step in list(_split(parts)):  # A step is yielded before its results are in.
         if not isinstance(step, _Step):
             messages.append(_user_message(step, attachment))
-            continue
-        messages.append({"role": "assistant", "content": list(map(_anthropic_block, step.said))})
-        if results := [_anthropic_result(call, result) for call, result in step.calls]:
-            messages.append({"role": "user", "content": results})
+        elif any(part["type"] != "reasoning" for part in step.said):
+            messages += render(step)
     return messages
 
 
-def _steps(parts: Sequence[Part]) -> list[_Step | Part]:
-    """The model's replies and the steers, in order. Providers refuse a reply that says nothing."""
-    return [
-        step
-        for step in _split(parts)
-        if not isinstance(step, _Step) or any(part["type"] != "reasoning" for part in step.said)
+def _openai_step(step: _Step) -> list[Json]:
+    text = "\n\n".join(part["text"] for part in step.said if part["type"] == "text")
+    reply: Json = {"role": "assistant", "content": text or None}
+    if step.calls:
+        reply["tool_calls"] = [_openai_call(call) for call, _ in step.calls]
+    results = [
+        {"role": "tool", "tool_call_id": call["id"], "content": as_text(result["result"])}
+        for call, result in step.calls
     ]
+    return [reply, *results]
+
+
+def _anthropic_step(step: _Step) -> list[Json]:
+    reply: Json = {"role": "assistant", "content": list(map(_anthropic_block, step.said))}
+    results = [_anthropic_result(call, result) for call, result in step.calls]
+    return [reply, {"role": "user", "content": results}] if results else [reply]
 
 
 def _split(parts: Sequence[Part]) -> Iterator[_Step | Part]:
