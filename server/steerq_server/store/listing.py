@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
-from sqlalchemy import BigInteger, func, select, true
-from sqlalchemy.dialects.postgresql import array
+from sqlalchemy import BigInteger, FromClause, Select, func, select, text, true, union
 
 from steerq.v1.queue_pb2 import SessionSummary
 from steerq_server.rules.clock import timestamp
@@ -12,28 +12,38 @@ from steerq_server.rules.context import Key
 from steerq_server.rules.entry import PARKED, QUEUED, STEERING
 from steerq_server.store.database import Source
 from steerq_server.store.records import session_header
-from steerq_server.store.sql import NOW, Statement, keyed_rows, number, same, string
-from steerq_server.store.tables import messages, sessions
+from steerq_server.store.sql import FENCE, NOW, Statement, keyed_rows, number, same, string
+from steerq_server.store.tables import IS_SHARED, messages, sessions
 
 _is_open = messages.c.closed_at.is_(None)
 _is_waiting = (messages.c.state == QUEUED) | (messages.c.state == STEERING)
 
 
-@cache
-def _summaries(for_user: bool, active_only: bool) -> Statement:
-    id_ = sessions.c.session_id
-    query = select(sessions.c.tenant, id_, sessions.c.revision, sessions.c.record).where(
-        sessions.c.tenant == string("tenant"),
+def _page_of(source: FromClause, active_only: bool) -> Select[Any]:
+    id_ = source.c.session_id
+    query = select(source.c.tenant, id_, source.c.revision, source.c.record).where(
+        source.c.tenant == string("tenant"),
         id_ > string("after"),
         id_ >= string("prefix"),
         id_ <= string("prefix") + "\U0010ffff",
-        ~sessions.c.deleted,
+        ~source.c.deleted,
     )
-    if for_user:
-        query = query.where(sessions.c.users.has_any(array([string("user"), string("anyone")])))
     if active_only:
-        query = query.where(sessions.c.active)
-    page = query.order_by(id_).limit(number("count")).subquery()
+        query = query.where(source.c.active)
+    return query.order_by(id_).limit(number("count"))
+
+
+def _users_page(active_only: bool) -> Select[Any]:
+    """From two indexes. With one condition, Postgres would walk all of the tenant's sessions."""
+    own = select(sessions).where(sessions.c.users.has_key(string("user"))).offset(FENCE).subquery()
+    shared = _page_of(sessions, active_only).where(text(IS_SHARED))
+    both = union(_page_of(own, active_only), shared).subquery()
+    return select(both).order_by(both.c.session_id).limit(number("count"))
+
+
+@cache
+def _summaries(for_user: bool, active_only: bool) -> Statement:
+    page = (_users_page(active_only) if for_user else _page_of(sessions, active_only)).subquery()
     counts = (
         select(
             func.count().filter(messages.c.state == QUEUED).label("queued"),
@@ -64,7 +74,6 @@ async def list_sessions(
     values = {
         "tenant": tenant,
         "user": user,
-        "anyone": "*",
         "prefix": prefix,
         "after": after,
         "count": count,

@@ -31,7 +31,7 @@ from steerq_server.store.database import Link
 from steerq_server.store.records import decode_outcome, decode_session
 from steerq_server.store.records_pb2 import OutcomeRecord
 from steerq_server.store.settings import STORED_SETTINGS
-from steerq_server.store.sql import NOW, Statement, keyed_rows, same
+from steerq_server.store.sql import FENCE, NOW, Statement, keyed_rows, same
 from steerq_server.store.tables import messages, pieces, receipts, sessions
 
 # The kinds of row in the result.
@@ -39,8 +39,6 @@ _WORLD, _SESSION, _DEFERRED, _HEAD, _WHOLE_PIECE, _ADDITION, _RECEIPT = range(7)
 # Small requests can name large sessions. Once a read has loaded this much, the rest must wait.
 _LOAD_BYTES = 32 * limits.MIB
 _ROW_BYTES = 1500
-# OFFSET 0 stops the planner from merging a subquery, which keeps it an index probe for each row.
-_FENCE = literal_column("0", BigInteger)
 
 _cached = keyed_rows("cached", revision=BigInteger)
 _asked = keyed_rows("asked", request_id=Text, actor=Text)
@@ -82,7 +80,7 @@ def _stale_sessions() -> CTE:
         )
         .outerjoin_from(_cached.table, stored, true())
         .where(revision != _cached.c.revision)
-        .offset(_FENCE)
+        .offset(FENCE)
         .subquery()
     )
     weight = func.sum(messages.c.size + _ROW_BYTES).filter(messages.c.revision > moved.c.since)
@@ -109,7 +107,7 @@ def _stale_parts() -> list[Select[Any]]:
         select(messages)
         .where(same(messages, stale), messages.c.closed_at.is_(None), stale.c.fits)
         .where(messages.c.revision > stale.c.since)
-        .offset(_FENCE)
+        .offset(FENCE)
         .lateral()
     )
     fresh = (
@@ -131,7 +129,7 @@ def _stale_parts() -> list[Select[Any]]:
             pieces.c.version >= latest_whole(fresh),
             pieces.c.revision > fresh.c.since,
         )
-        .offset(_FENCE)
+        .offset(FENCE)
         .lateral()
     )
     piece_kind = case(

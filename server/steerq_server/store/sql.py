@@ -15,6 +15,7 @@ from sqlalchemy import (
     bindparam,
     column,
     func,
+    literal_column,
 )
 from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
@@ -25,6 +26,8 @@ _DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
 # The service's only clock.
 NOW = func.steerq.now(type_=BigInteger)
+# OFFSET 0 stops the planner from merging a subquery, which keeps it on its own index.
+FENCE = literal_column("0", BigInteger)
 
 
 class Statement:

@@ -31,6 +31,8 @@ metadata = MetaData(schema=SCHEMA)
 
 # Compared by bytes: quick, and the same on every host.
 _ID = Text(collation="C")
+# Of a session: every user of the tenant is a member.
+IS_SHARED = "users ? '*'"
 
 
 def _key(*names: str) -> list[Column[Any]]:
@@ -67,6 +69,7 @@ sessions = Table(
         "sessions_ready", "tenant", "ready_pool", "ready_since", where="ready_pool IS NOT NULL"
     ),
     _partial_index("sessions_due", "deleted", "due_at", where="due_at IS NOT NULL"),
+    _partial_index("sessions_shared", "tenant", "session_id", where=IS_SHARED),
     _partial_index("sessions_stream", "stream", where="stream IS NOT NULL"),
     Index(
         "sessions_users",

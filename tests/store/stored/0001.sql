@@ -263,6 +263,7 @@ CREATE INDEX receipts_at ON steerq.receipts USING btree (at);
 CREATE INDEX sessions_active ON steerq.sessions USING btree (tenant, session_id) WHERE active;
 CREATE INDEX sessions_due ON steerq.sessions USING btree (deleted, due_at) WHERE (due_at IS NOT NULL);
 CREATE INDEX sessions_ready ON steerq.sessions USING btree (tenant, ready_pool, ready_since) WHERE (ready_pool IS NOT NULL);
+CREATE INDEX sessions_shared ON steerq.sessions USING btree (tenant, session_id) WHERE (users ? '*'::text);
 CREATE INDEX sessions_stream ON steerq.sessions USING btree (stream) WHERE (stream IS NOT NULL);
 CREATE INDEX sessions_users ON steerq.sessions USING gin (users) WHERE (users IS NOT NULL);
 CREATE UNIQUE INDEX tokens_digest ON steerq.tokens USING btree (digest);

@@ -98,6 +98,7 @@ CREATE INDEX sessions_active ON steerq.sessions (tenant, session_id) WHERE activ
 CREATE INDEX sessions_due ON steerq.sessions (deleted, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX sessions_ready ON steerq.sessions (tenant, ready_pool, ready_since)
     WHERE ready_pool IS NOT NULL;
+CREATE INDEX sessions_shared ON steerq.sessions (tenant, session_id) WHERE users ? '*';
 CREATE INDEX sessions_stream ON steerq.sessions (stream) WHERE stream IS NOT NULL;
 CREATE INDEX sessions_users ON steerq.sessions USING gin (users) WHERE users IS NOT NULL;
 
