@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import text
 
-from steerq_server.store import listing, schema
+from steerq_server.store import leases, listing, schema
 from steerq_server.store.database import Link
 from steerq_server.store.sql import Statement
 
@@ -50,4 +50,18 @@ async def test_listing_a_users_sessions_does_not_read_everyone_elses(database, m
 
     found, rows = await result_and_rows_read(database, read)
     assert found == expected
+    assert rows < 100
+
+
+async def test_asking_after_a_stream_does_not_read_every_closed_one(database):
+    database.sql(
+        "INSERT INTO steerq.leases "
+        "SELECT 'live/' || i || '0/', 0, 0 FROM generate_series(1, 5000) i "
+        "UNION ALL VALUES ('dead/', 0, 0), ('live/', 2 ^ 62, 2 ^ 62)"
+    )
+    streams = ["live/1/", "live/10/", "dead/1/"]
+    gone, rows = await result_and_rows_read(
+        database, lambda link: leases.gone_streams(link, streams)
+    )
+    assert gone == {"live/10/", "dead/1/"}
     assert rows < 100

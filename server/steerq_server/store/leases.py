@@ -49,13 +49,11 @@ async def close(source: Source, prefixes: Collection[str], lease: int) -> None:
     await source.fetch(_CLOSE, _streams.bind([(each,) for each in prefixes]) | {"lease": lease})
 
 
-_GONE = Statement(
-    select(_streams.c.id).where(
-        exists().where(
-            func.starts_with(_streams.c.id, leases.c.prefix), leases.c.alive_until <= NOW
-        )
-    )
+_replica_prefix = func.split_part(_streams.c.id, "/", 1, type_=Text) + "/"
+_alive_until = select(func.min(leases.c.alive_until)).where(
+    leases.c.prefix.in_([_streams.c.id, _replica_prefix])
 )
+_GONE = Statement(select(_streams.c.id).where(_alive_until.scalar_subquery() <= NOW))
 
 
 async def gone_streams(source: Source, streams: Collection[str]) -> set[str]:
