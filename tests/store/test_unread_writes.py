@@ -50,3 +50,12 @@ def test_a_replay_is_not_refused_beside_a_command_that_writes(warm):
         [{"content": "one", "request_id": "first"}, {"content": "new", "coalesce_key": "k"}]
     )
     assert (replay.message.content, replaced.coalesced) == ("one", True)
+
+
+def test_a_session_that_the_database_has_lost_is_not_written_from_memory(warm):
+    """As after a failover to a lagging standby, behind a proxy that keeps connections open."""
+    server, chat = warm
+    for table in ("sessions", "messages", "pieces", "events", "receipts"):
+        server.database.sql(f"DELETE FROM steerq.{table}")
+    assert chat.enqueue("three").message.content == "three"
+    assert [each.content for each in chat.status().queue] == ["three"]

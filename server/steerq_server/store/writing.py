@@ -11,7 +11,17 @@ from functools import cache
 from secrets import randbits
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Table, Text, func, select, true, tuple_
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Table,
+    Text,
+    func,
+    literal_column,
+    select,
+    true,
+    tuple_,
+)
 from sqlalchemy.dialects.postgresql import insert
 
 from steerq.v1.session_pb2 import EVENT_KIND_SESSION_DELETED
@@ -43,6 +53,9 @@ _TABLES = (
 # How far from the database's time a write that was decided without a read may be.
 CLOCK_TOLERANCE = 100_000
 _ROWS = {table: _rows_of(table) for table in _TABLES}
+# The guard sees only a row that exists. This fails the statement if it inserted (xmax is 0) a
+# session that was taken to exist, which a failover has lost. Looking first would lock a range.
+_NOT_FORGOTTEN = literal_column("1 / (xmax != 0 OR previous_revision = 0)::int", BigInteger)
 
 
 def _lock_number(tenant: ColumnElement[str], session_id: ColumnElement[str]) -> Any:
@@ -64,13 +77,14 @@ def _statement(children: tuple[Table, ...], try_locks: bool, assuming: bool) -> 
         proposed = select(proposed.where(lock).cte("unlocked").prefix_with("MATERIALIZED"))
     head = insert(tables.sessions).from_select(new.names, proposed)
     guard = tables.sessions.c.revision == head.excluded.previous_revision
-    won = upsert(head, where=guard).returning(*tables.sessions.primary_key).cte("won")
+    written = upsert(head, where=guard).returning(*tables.sessions.primary_key, _NOT_FORGOTTEN)
+    won = written.cte("won")
 
-    statement = select(won)
+    statement = winners = select(won.c.tenant, won.c.session_id)
     for table in children:
         rows = _ROWS[table]
         # IS TRUE makes this a hash lookup; as a join it would be planned as a nested loop.
-        has_won = tuple_(rows.c.tenant, rows.c.session_id).in_(select(won)).self_group().is_(true())
+        has_won = tuple_(rows.c.tenant, rows.c.session_id).in_(winners).self_group().is_(true())
         chosen = select(*(rows.c[name] for name in rows.names)).where(has_won)
         child = insert(table).from_select(rows.names, chosen)
         child = upsert(child) if table is tables.messages else child
