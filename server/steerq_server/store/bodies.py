@@ -1,7 +1,7 @@
 """Finds the payloads that go with heads, at the version that each head names."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import ColumnElement, FromClause, Integer, Text, func, select, true
 
@@ -45,8 +45,8 @@ async def read_bodies(source: Source, heads: Sequence[tuple[Key, Message]]) -> l
     versions: dict[tuple[Key, str], set[int]] = defaultdict(set)
     for key, head in heads:
         versions[key, head.id].add(head.version)
-    messages = list(versions)
-    wanted = [(*key, id_, min(each), max(each)) for (key, id_), each in versions.items()]
+    spans = [(message, span) for message, each in versions.items() for span in _spans(each)]
+    wanted = [(*key, id_, *span) for (key, id_), span in spans]
 
     bodies: dict[tuple[tuple[Key, str], int], Body] = {}
     chains: dict[int, list[bytes]] = {}
@@ -56,8 +56,15 @@ async def read_bodies(source: Source, heads: Sequence[tuple[Key, Message]]) -> l
         elif ordinal not in chains:
             continue
         chains[ordinal].append(body)
-        message = messages[ordinal - 1]
+        message, _ = spans[ordinal - 1]
         if version in versions[message]:
             bodies[message, version] = Body.from_pieces(chains[ordinal])
             chains[ordinal] = list(bodies[message, version].pieces)
     return [bodies.get(((key, head.id), head.version)) for key, head in heads]
+
+
+def _spans(versions: set[int]) -> Iterable[tuple[int, int]]:
+    """The oldest and newest of each unbroken run. What lies between two runs may be any size."""
+    oldest = sorted(each for each in versions if each - 1 not in versions)
+    newest = sorted(each for each in versions if each + 1 not in versions)
+    return zip(oldest, newest, strict=True)

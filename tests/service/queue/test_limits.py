@@ -114,6 +114,20 @@ def test_small_folds_into_a_large_entry_do_not_each_copy_it(steerq_server, wire,
     assert entry.payload.content == "x" * 1_000_000 + "\n\ny" * 99
 
 
+def test_replays_of_two_versions_do_not_load_those_between(start_server):
+    server, keyed = start_server(), {"session_id": "chat", "coalesce_key": "key"}
+    requests = [
+        keyed | {"request_id": f"{number}", "payload": {"content": content}}
+        for number, content in enumerate(["first", *["x" * 1_000_000] * 50, "last"])
+    ]
+    with Wire(server) as wire:
+        for request in requests:
+            wire.Enqueue(**request)
+        with growing_less_than(20 * MIB, server):
+            results = wire.BatchEnqueue(requests=[requests[0], requests[-1]]).results
+    assert [each.response.message.payload.content for each in results] == ["first", "last"]
+
+
 def padded(size, make, measure):
     """What `make` gives for the text that brings it to exactly this size."""
     return make("x" * (2 * size - measure(make("x" * size))))
