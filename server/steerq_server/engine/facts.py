@@ -77,7 +77,7 @@ class Facts:
             key = command.key
             if command.message_ids:
                 entries = by_key[key].entries
-                finals += [(key, each) for each in command.message_ids if each not in entries]
+                finals += [(key, each) for each in command.message_ids if each not in entries][:1]
             if command.upload_ids:
                 upload_ids += [(key, each) for each in command.upload_ids]
             if command.preference_of:

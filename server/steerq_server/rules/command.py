@@ -27,7 +27,7 @@ class Command(ABC):
 
     # What must be in its context, beyond the time and the settings.
     receipt_key: ReceiptKey | None = None
-    message_ids: Sequence[str] = ()
+    message_ids: Sequence[str] = ()  # Of those that are final, only the first is loaded.
     upload_ids: Sequence[str] = ()
     preference_of = ""
     needs_holder = False

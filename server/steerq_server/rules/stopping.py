@@ -8,7 +8,7 @@ from steerq_server.rules.clock import timestamp
 from steerq_server.rules.command import Request, named_message, wrong_state
 from steerq_server.rules.context import Context, Outcome
 from steerq_server.rules.endings import clear_waiting, end_run, hold_open, release_held
-from steerq_server.rules.entry import HANDED_OUT, QUEUED, WAITING, changed
+from steerq_server.rules.entry import HANDED_OUT, QUEUED, WAITING, Entry, changed
 from steerq_server.rules.errors import Refusal
 from steerq_server.rules.session import Session
 from steerq_server.rules.steerability import replaced
@@ -55,19 +55,24 @@ class SendNow(Request[queue_pb2.SendNowRequest]):
     def decide(self, session: Session, context: Context) -> Outcome:
         if refusal := replaced(session, self.request.run_id):
             raise refusal
-        named = [named_message(session, context, each) for each in self.message_ids]
+        named = [_queued(session, context, each) for each in self.message_ids]
         entries = named or session.listed(QUEUED)
         if not entries:
             raise Refusal("NOTHING_TO_RUN", "The queue is empty, so there is nothing to send.")
         for entry in entries:
-            if entry.head.state != QUEUED:
-                raise wrong_state(entry, "queued")
             session.put(entry.but(send_now=True, held=False))
         if not session.run:
             release_held(session)
         stopped_run_id = stop_for_send_now(session, context)
         marked = [entry.id for entry in entries]
         return Outcome(session.revision, message_ids=marked, stopped_run_id=stopped_run_id)
+
+
+def _queued(session: Session, context: Context, message_id: str) -> Entry:
+    entry = named_message(session, context, message_id)
+    if entry.head.state != QUEUED:
+        raise wrong_state(entry, "queued")
+    return entry
 
 
 def stop_for_send_now(

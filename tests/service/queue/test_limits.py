@@ -128,6 +128,17 @@ def test_replays_of_two_versions_do_not_load_those_between(start_server):
     assert [each.response.message.payload.content for each in results] == ["first", "last"]
 
 
+def test_send_now_does_not_load_every_final_message_that_it_names(start_server):
+    server, ids = start_server(), []
+    with Wire(server) as wire:
+        for _ in range(50):
+            sent = wire.Enqueue(session_id="chat", payload={"content": "x" * 1_000_000})
+            ids.append(sent.message.id)
+            wire.Clear(session_id="chat")
+        with growing_less_than(20 * MIB, server), refused("MESSAGE_NOT_WAITING"):
+            wire.SendNow(session_id="chat", message_ids=ids)
+
+
 def padded(size, make, measure):
     """What `make` gives for the text that brings it to exactly this size."""
     return make("x" * (2 * size - measure(make("x" * size))))
