@@ -16,6 +16,8 @@ from steerq.v1 import queue_pb2, steering_pb2
 _MAX_ITEMS = 500
 _MAX_BYTES = 2 * 1024 * 1024
 _MAX_SENDERS = 3
+# With two halves in flight, the server decides one while the database writes the other.
+_WORTH_HALVING = 32
 
 
 class Call:
@@ -55,18 +57,20 @@ class _Lines:
     def take(self) -> list[Call]:
         """The next batch: calls of one kind, from the fronts of the longest-waiting lines."""
         batch: list[Call] = []
-        taken, size, kind = [], 0, None
+        taken, size, kind, most = [], 0, None, _MAX_ITEMS
+        if len(self.ready) >= _WORTH_HALVING and not self._in_flight:
+            most = min(most, (len(self.ready) + 1) // 2)
         for session_id, line in self.ready.items():
             kind = kind or type(line[0].request)
             before = len(batch)
             while line and line[0].size and type(line[0].request) is kind:
                 size += line[0].size
-                if batch and (size > _MAX_BYTES or len(batch) == _MAX_ITEMS):
+                if batch and (size > _MAX_BYTES or len(batch) == most):
                     break
                 batch.append(line.popleft())
             if len(batch) > before:
                 taken.append(session_id)
-            if size > _MAX_BYTES or len(batch) == _MAX_ITEMS:
+            if size > _MAX_BYTES or len(batch) == most:
                 break
         for session_id in taken:
             if not self.ready.pop(session_id):

@@ -39,7 +39,9 @@ Observer = Callable[[Session, Sequence[Change]], None]
 # With two, one batch is read and decided while the other waits for the disk.
 _LANES = 2
 # A batch has a fixed cost of several commands, so fewer than this wait for the lane that is busy.
-_WORTH_A_LANE = 12
+_WORTH_A_LANE = 24
+# gRPC hands over new calls one for each turn of the event loop, and each takes a few to get here.
+_TURNS_TO_ARRIVE = 8
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
 
@@ -160,12 +162,22 @@ class Committer:
                 await self._process(lane, batch)
                 if lane.contested:
                     self._wake(contested=False)
+                elif self.backlog:
+                    await self._let_calls_in()
                 continue
             self._idle.set()
             sleeper = asyncio.get_running_loop().create_future()
             self._sleeping[lane.contested].append(sleeper)
             await sleeper
             self._waking = self._waking and lane.contested
+
+    async def _let_calls_in(self) -> None:
+        """Under load, takes in the calls that gRPC already has, so that they share a batch."""
+        seen = quiet_turns = 0
+        while 0 < len(self.backlog) < _WORTH_A_LANE and quiet_turns < _TURNS_TO_ARRIVE:
+            quiet_turns = quiet_turns + 1 if len(self.backlog) == seen else 0
+            seen = len(self.backlog)
+            await asyncio.sleep(0)
 
     async def _process(self, lane: _Lane, batch: Batch) -> None:
         """Each session leaves `batch` when it is answered. What remains goes back to wait."""

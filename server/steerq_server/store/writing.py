@@ -33,12 +33,25 @@ from steerq_server.store import tables
 from steerq_server.store.database import Conflict, Link
 from steerq_server.store.records import encode_event, encode_outcome, encode_session
 from steerq_server.store.settings import STORED_SETTINGS, read_settings
-from steerq_server.store.sql import NOW, Rows, Statement, keyed_rows, number, same, string, upsert
+from steerq_server.store.sql import (
+    NOW,
+    Ids,
+    Rows,
+    Statement,
+    keyed_rows,
+    number,
+    same,
+    string,
+    upsert,
+)
 
 
 def _rows_of(table: Table) -> Rows:
     """Rows with the table's columns, in its order."""
-    kinds = {each.name: Text if isinstance(each.type, Text) else each.type for each in table.c}
+    kinds: dict[str, Any] = {each.name: each.type for each in table.c}
+    for each in table.c:
+        if isinstance(each.type, Text):
+            kinds[each.name] = Text if each.nullable else Ids
     return Rows(f"new_{table.name}", **kinds)
 
 
