@@ -69,6 +69,8 @@ class Committer:
         cache_bytes: int,
     ) -> None:
         self.backlog = Backlog(max_backlog)
+        # Given a session that a batch has made ready and its pool, so that one write does both.
+        self.turn_for: Callable[[Key, str], Job | None] = lambda _key, _pool: None
         self._facts = facts
         self._observer = observer
         self._cache = SessionCache(cache_bytes)
@@ -252,7 +254,7 @@ class Committer:
             if session.key in behind:
                 self._cache.keep(session)
                 continue
-            decided = _decide(session, batch[session.key], context)
+            decided = self._decide(session, batch[session.key], context)
             if session.changes:
                 changed.append(decided)
             else:
@@ -275,7 +277,7 @@ class Committer:
         changed = []
         for session in sessions:
             jobs = batch[session.key]
-            decided = _decide(session, jobs, context)
+            decided = self._decide(session, jobs, context)
             keys = (job.command.receipt_key for job in jobs)
             if session.changes and all(
                 (session.key, key) in context.receipts for key in keys if key
@@ -288,6 +290,17 @@ class Committer:
         except StatementFailed:  # Most likely a replay.
             for decided in changed:
                 self._undo(decided)
+
+    def _decide(self, session: CachedSession, jobs: list[Job], context: Context) -> _Decided:
+        before = session.mark()
+        if is_due(session, context.now):
+            Expire(session.key).apply(session, context)
+        results = [_apply(job, session, context) for job in jobs]
+        may_dispatch = session.ready_since and session.changes and not jobs[0].failures
+        if may_dispatch and (turn := self.turn_for(session.key, session.config.pool)):
+            jobs.append(turn)
+            results.append(_apply(turn, session, context))
+        return _Decided(session, before, results)
 
     async def _commit(
         self,
@@ -348,17 +361,11 @@ def _tell(callback: Callable[[*_Ts], None], *arguments: *_Ts) -> None:
         log.exception("a command's result could not be passed on")
 
 
-def _decide(session: CachedSession, jobs: list[Job], context: Context) -> _Decided:
-    before = session.mark()
-    if is_due(session, context.now):
-        Expire(session.key).apply(session, context)
-    results: list[Result] = []
-    for job in jobs:
-        try:
-            results.append(job.command.apply(session, context))
-        except Refusal as refusal:
-            results.append(refusal.with_traceback(None))
-    return _Decided(session, before, results)
+def _apply(job: Job, session: Session, context: Context) -> Result:
+    try:
+        return job.command.apply(session, context)
+    except Refusal as refusal:
+        return refusal.with_traceback(None)
 
 
 async def _retried(action: Callable[[], Awaitable[_T]]) -> _T:

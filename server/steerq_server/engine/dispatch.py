@@ -14,7 +14,7 @@ from typing import Protocol
 from uuid import uuid4
 
 from steerq.v1.session_pb2 import Capabilities
-from steerq_server.engine.backlog import Result
+from steerq_server.engine.backlog import Job, Result
 from steerq_server.engine.committer import Committer
 from steerq_server.rules.context import Key
 from steerq_server.rules.errors import Refusal
@@ -87,11 +87,18 @@ class Dispatcher:
         pool = self._pools.get((key[0], name))
         if not pool:
             return
-        if pool.drained and pool.offers and not pool.searching and key not in pool.in_flight:
-            self._dispatch(pool, key)
+        if job := self.turn_for(key, name):
+            self._committer.submit(job.command, job.done)
         else:
             pool.drained = False
             self._search_if_needed(key[0], name, pool)
+
+    def turn_for(self, key: Key, name: str) -> Job | None:
+        """Takes a slot for a ready session, if one is free and no other session is waiting."""
+        pool = self._pools.get((key[0], name))
+        if pool and pool.drained and pool.offers and not (pool.searching or key in pool.in_flight):
+            return self._take_slot(pool, key)
+        return None
 
     def poll(self) -> None:
         for (tenant, name), pool in self._pools.items():
@@ -121,11 +128,12 @@ class Dispatcher:
                         if not pool.offers:
                             pool.drained = False
                         elif key not in taken:
-                            self._dispatch(pool, key)
+                            job = self._take_slot(pool, key)
+                            self._committer.submit(job.command, job.done)
         finally:
             pool.searching = False
 
-    def _dispatch(self, pool: _Pool, key: Key) -> None:
+    def _take_slot(self, pool: _Pool, key: Key) -> Job:
         offer = pool.offers.popleft()
         offer.slots -= 1
         offer.in_flight += 1
@@ -133,7 +141,7 @@ class Dispatcher:
             pool.offers.append(offer)
         pool.in_flight.add(key)
         command = Dispatch(key, offer.pool, f"run_{uuid4().hex}", offer.hold, offer.capabilities)
-        self._committer.submit(command, partial(self._dispatched, pool, offer, command))
+        return Job(command, partial(self._dispatched, pool, offer, command))
 
     def _dispatched(self, pool: _Pool, offer: Offer, command: Dispatch, result: Result) -> None:
         pool.in_flight.discard(command.key)
