@@ -22,6 +22,7 @@ from steerq_server.engine.runtimes import RuntimeStream
 from steerq_server.engine.settings import SettingsKeeper
 from steerq_server.engine.upkeep import Upkeep, repeat
 from steerq_server.engine.watching import EventReader, Watcher
+from steerq_server.failures import StartupError
 from steerq_server.rules import limits
 from steerq_server.rules.access import Action, authorize_outside_sessions
 from steerq_server.rules.callers import Caller, Principal, as_itself
@@ -123,6 +124,8 @@ class Engine:
                 yield
                 for task in tasks:
                     task.cancel()
+        except* StartupError as failures:  # From the caller's block, and meant for a person.
+            raise failures.exceptions[0] from None
         finally:
             await self._peers.close()
             await self.leases.resign()

@@ -110,17 +110,11 @@ class Admission(PayloadRequest[_R]):
             session.id_prefix = f"msg_{salt.hexdigest()}"
         position = session.back()
         message_id = f"{session.id_prefix}{position:010x}"
-        head = Message(
-            id=message_id,
-            version=1,
-            state=state,
-            position=position,
-            queued_by=self.caller.name,
-            queued_at=context.timestamp,
-            parts=1,
-            max_attempts=limits.ATTEMPTS,
-            **marks,
-        )
+        head = Message(**marks)
+        head.id, head.state, head.position = message_id, state, position
+        head.version, head.parts, head.max_attempts = 1, 1, limits.ATTEMPTS
+        head.queued_by = self.caller.name
+        head.queued_at.CopyFrom(context.timestamp)
         if self.caller.kind is Kind.AGENT:
             head.sender_task_id = self.caller.task_id
             head.sender_session_id = self.caller.session_id

@@ -12,7 +12,7 @@ from steerq.v1.message_pb2 import (
 )
 from steerq_server.rules import limits
 from steerq_server.rules.callers import Caller, Kind
-from steerq_server.rules.entry import Body, Entry, changed, joined
+from steerq_server.rules.entry import Body, Entry, changed
 from steerq_server.rules.metadata import same_metadata
 from steerq_server.rules.validation import past_limit
 
@@ -75,10 +75,14 @@ def join(
     parts += upper.head.parts
     if parts > limits.PARTS:
         return None
-    kept = upper.payload
+    whole = upper.body.decode()
+    kept = whole.payload
+    kept_text, added_text = kept.content, lower.content
+    if kept_text and added_text:
+        added_text = separator + added_text
     addition = Message(request_ids=request_ids)
     added = addition.payload
-    added.content = separator + lower.content if kept.content and lower.content else lower.content
+    added.content = added_text
     if lower.attachments:
         added.attachments.extend(lower.attachments)
     if lower.entity_references:
@@ -89,10 +93,11 @@ def join(
         added.context_files.extend(_new(kept.context_files, lower.context_files, _file_identity))
 
     encoded = addition.SerializeToString()
-    pieces = *upper.body.pieces, encoded
-    whole = joined(pieces)
-    if past_limit(whole.payload):
+    whole.MergeFromString(encoded)
+    kept.content = kept_text + added_text
+    if past_limit(kept):
         return None
+    pieces = *upper.body.pieces, encoded
     head = changed(upper.head, version=upper.head.version + 1, parts=parts)
     return Fold(Entry(upper.id, head, Body.of_joined(whole, pieces)), encoded)
 

@@ -50,6 +50,7 @@ class SendNow(Request[queue_pb2.SendNowRequest]):
         check_optional_id("run_id", self.request.run_id)
         ids = self.request.message_ids
         check_count("message_ids", ids, limits.OPEN_MESSAGES)
+        self.size = self.request.ByteSize()
         self.message_ids = list(dict.fromkeys(check_id("message_ids", each) for each in ids))
 
     def decide(self, session: Session, context: Context) -> Outcome:
