@@ -18,7 +18,8 @@ from tests.benchmarks.rig import CALLERS, SESSIONS, TEXT, percentiles, timed
 
 BYTES = TEXT.encode()
 # The best that were found, of pools from 4 to 64 and of batches from 10 to 256.
-PGQUEUER_POOL = 16
+PGQUEUER_POOL = 8
+PGQUEUER_POOL_TO_ADMIT = 4
 PGQUEUER_BATCH = 64
 
 
@@ -27,8 +28,8 @@ async def _keep_state(_connection):
 
 
 @asynccontextmanager
-async def _pgqueuer(rig):
-    options = {"min_size": PGQUEUER_POOL, "max_size": PGQUEUER_POOL, "reset": _keep_state}
+async def _pgqueuer(rig, size=PGQUEUER_POOL):
+    options = {"min_size": size, "max_size": size, "reset": _keep_state}
     async with asyncpg.create_pool(rig.database.url, **options) as pool:
         queries = Queries.from_asyncpg_pool(pool)
         await queries.install()
@@ -71,7 +72,7 @@ async def _pgqueuer_round_trip(rig):
 
 
 async def pgqueuer_admit(rig):
-    async with _pgqueuer(rig) as queries:
+    async with _pgqueuer(rig, PGQUEUER_POOL_TO_ADMIT) as queries:
         return {"rate": await rig.rate(lambda *_: queries.enqueue("job", BYTES))}
 
 

@@ -1,11 +1,14 @@
 """One call at a time through each interface, on small and large messages. In milliseconds."""
 
+import asyncio
 import inspect
+import json
 import os
 import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from time import perf_counter
 from uuid import uuid4
@@ -16,6 +19,7 @@ from google.protobuf import message_factory
 
 from steerq.v1 import queue_pb2, settings_pb2, steering_pb2
 
+THREADS = 16
 SMALL, LARGE = "x" * 20, os.urandom(50 * 1024).hex()
 _METHODS = {
     method.name: method
@@ -68,8 +72,7 @@ async def _through_sdk(client, time, text):
     await time("SendNow", chat.send_now)
     await time("Cancel", chat.cancel, second.id)
     async with AsyncExitStack() as stack:
-        events = await _enter(stack, chat.watch())
-        await time("Watch", anext if hasattr(events, "__anext__") else next, events)
+        await time("Watch", _enter, stack, chat.watch())  # Until its snapshot has come.
     async with AsyncExitStack() as stack:
         run = await time("start", _enter, stack, chat.run())
         steer = (await time("Steer", chat.steer, steer_text)).message
@@ -79,6 +82,10 @@ async def _through_sdk(client, time, text):
         await time("reject", run.reject, [await _awaited(chat.get(steer.id))], "no")
         await time("finish", stack.aclose)
     await time("Retry", chat.retry, steer.id)
+    async with AsyncExitStack() as stack:
+        run = await _enter(stack, chat.run())
+        await time("pause", run.pause, "approve?")
+    await time("ResumeRun", chat.approve, run.id, {"approved": True})
     await time("StopRun", chat.stop)
     await time("ClaimParked", chat.claim_parked)
     await time("Clear", chat.clear)
@@ -87,7 +94,18 @@ async def _through_sdk(client, time, text):
     await time("GetSettings", client.settings.get)
     await time("UpdateSettings", client.settings.update, merge_enabled=True)
     await time("UpdatePreferences", client.preferences("ann").update, during_run="queue")
+    await time("GetPreferences", client.preferences("ann").get)
+    await time("GetCaller", client.whoami)
     await time("DeleteSession", chat.delete)
+
+
+async def _from_threads(client, time, text):
+    def scenario():
+        asyncio.run(_through_sdk(client, time, text))
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        for each in [pool.submit(scenario) for _ in range(THREADS)]:
+            each.result()
 
 
 async def _on_the_wire(call, time, text):
@@ -122,24 +140,39 @@ async def _on_the_wire(call, time, text):
 def run_command(server, *arguments, text=None):
     environment = os.environ | {"STEERQ_ADDRESS": server.address, "STEERQ_TOKEN": server.token}
     command = [sys.executable, "-m", "steerq_server", *arguments]
-    subprocess.run(command, input=text, env=environment, text=True, capture_output=True, check=True)
+    return subprocess.check_output(command, input=text, env=environment, text=True)
 
 
 async def _through_cli(server, time, text):
     session = uuid4().hex
-    await time("Enqueue", run_command, server, "enqueue", session, text=text)
-    await time("Append", run_command, server, "append", session, text=text)
-    await time("Steer", run_command, server, "steer", session, text=text[:16_000])
-    for name, command in {
-        "GetSession": "status",
-        "ListMessages": "messages",
-        "Pause": "pause",
-        "SendNow": "send-now",
-        "StopRun": "stop",
-        "Clear": "clear",
-    }.items():
-        await time(name, run_command, server, command, session)
+
+    async def run(name, command, *arguments, text=None):
+        return await time(name, run_command, server, command, session, *arguments, text=text)
+
+    await run("ConfigureSession", "configure", "--pool", "none")
+    first, second = [
+        json.loads(await run("Enqueue", "enqueue", "--json", text=text))["message"]["id"]
+        for _ in "12"
+    ]
+    await run("Edit", "edit", first, text=text)
+    await run("Append", "append", text=text)
+    await run("Reorder", "reorder", second, first)
+    await run("GetSession", "status")
+    await run("GetMessage", "get", first)
+    await run("ListMessages", "messages")
+    await time("ListSessions", run_command, server, "sessions")
+    await run("Merge", "merge", first)
+    await run("Pause", "pause")
+    await run("Resume", "resume")
+    await run("SendNow", "send-now")
+    await run("Cancel", "cancel", second)
+    await run("Steer", "steer", text=text[:16_000])
+    await run("StopRun", "stop")
+    await run("ClaimParked", "claim-parked")
+    await run("Clear", "clear")
+    await run("DeleteSession", "delete", "--yes")
     await time("GetSettings", run_command, server, "settings")
+    await time("GetPreferences", run_command, server, "preferences")
 
 
 def grpc_caller(channel, server):
@@ -179,6 +212,7 @@ async def calls(rig):
             interfaces = {
                 "async SDK": (_through_sdk, client, 20),
                 "sync SDK": (_through_sdk, blocking, 20),
+                f"sync, {THREADS} threads at once": (_from_threads, blocking, 3),
                 "gRPC": (_on_the_wire, grpc_caller(channel, server), 20),
                 "HTTP": (_on_the_wire, http_caller(http, server), 20),
                 "CLI": (_through_cli, server, 1),
