@@ -139,4 +139,4 @@ def _check_tls_files(config: Config) -> None:
 def _tune_garbage_collection() -> None:
     # Requests make many short-lived objects and almost no cycles, and the cache makes a scan slow.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 50)
+    gc.set_threshold(10_000, 10, 10)

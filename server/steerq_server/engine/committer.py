@@ -188,6 +188,7 @@ class Committer:
             await _retried(lambda: attempt(lane, batch))
         except (DatabaseLost, Conflict, _Unsettled) as error:
             log.warning("commands failed for want of the database", cause=str(error))
+            error.__traceback__ = None  # It is in a cycle with the retries, and holds the commands.
             # Those behind them fail too, or a sender's retry would land after its next message.
             # Other sessions do so only in an outage, where waiting their turn would be in vain.
             behind = self.backlog.drain(None if isinstance(error, DatabaseLost) else batch)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -108,7 +108,7 @@ def _handler(engine: Engine, method: Method) -> Any:
         except grpc.aio.BaseError:
             pass  # The caller has gone.
         except Exception as error:
-            await _abort(context, as_refusal(error, method.name))
+            _refuse(context, as_refusal(error, method.name))
         return None
 
     return _HANDLERS[method.client_streams, method.server_streams](handle)
@@ -121,7 +121,8 @@ def _authorization(context: _Context) -> str:
     return ""
 
 
-async def _abort(context: _Context, refusal: Refusal) -> NoReturn:
+def _refuse(context: _Context, refusal: Refusal) -> None:
+    """Not with `abort`, whose exception holds the request until the next garbage collection."""
     status = status_pb2.Status(code=refusal.code, message=refusal.message)
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(
@@ -129,6 +130,6 @@ async def _abort(context: _Context, refusal: Refusal) -> NoReturn:
         )
     )
     rich = rpc_status.to_status(status)
-    await context.abort(
-        rich.code, rich.details, (*rich.trailing_metadata, ("steerq-reason", refusal.reason))
-    )
+    context.set_code(rich.code)
+    context.set_details(rich.details)
+    context.set_trailing_metadata((*rich.trailing_metadata, ("steerq-reason", refusal.reason)))

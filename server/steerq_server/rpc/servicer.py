@@ -58,7 +58,7 @@ class Servicer:
                 commands.append(command_type(principal, request))
                 malformed.append(None)
             except Refusal as refusal:
-                malformed.append(refusal)
+                malformed.append(refusal.with_traceback(None))
         results = await self.engine.request(commands)
         metrics.count_admissions(results)
 
@@ -118,7 +118,8 @@ def session_key(principal: Principal, session_id: str) -> Key:
 def as_refusal(error: Exception, method: str) -> Refusal:
     """What a caller is told of anything that a servicer raises."""
     if isinstance(error, Refusal):
-        return error
+        # Its frames hold both it and the request, in a cycle that would outlast the call.
+        return error.with_traceback(None)
     if isinstance(error, DatabaseLost | Conflict):
         return database_unavailable()
     log.error("a call failed", method=method, exc_info=error)

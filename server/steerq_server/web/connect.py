@@ -90,6 +90,11 @@ class _Gate:
             raise error from None
 
     async def on_end(self, token: None, ctx: _Context, error: Exception | None) -> None:
+        # connectrpc keeps the error in a frame that its traceback holds, beside the request. Such
+        # cycles would pile up until the next garbage collection.
+        cause: BaseException | None = error
+        while cause and isinstance(error, ConnectError):
+            cause = cause.with_traceback(None).__context__
         if isinstance(error, RefusalError):
             is_unary = ctx.method.stream_type is StreamType.UNARY
             metadata = ctx.response_headers if is_unary else ctx.response_trailers

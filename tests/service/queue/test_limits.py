@@ -11,6 +11,7 @@ from pathlib import Path
 from random import Random
 from threading import Event
 
+import httpx
 import pytest
 
 from steerq.v1.message_pb2 import Payload
@@ -359,3 +360,21 @@ def test_an_unknown_preference_is_refused(wire):
 def test_the_largest_exact_numbers_come_back_unchanged(chat):
     metadata = {"high": 2**53 - 1, "low": 1 - 2**53, "small": 5e-324, "": "\0"}
     assert chat.get(chat.enqueue("Hello", metadata=metadata).message).metadata == metadata
+
+
+def test_refused_requests_leave_no_memory_behind(start_server):
+    server = start_server(max_per_session=1)
+    fits = {"session_id": "full", "payload": {"content": "x" * 1_000_000}}
+    too_large = {"session_id": "full", "payload": {"content": "x" * 1_100_000}}
+    url = f"{server.http_url}/steerq.v1.QueueService/Enqueue"
+    headers = {"authorization": f"Bearer {server.token}"}
+    with Wire(server) as wire, httpx.Client(headers=headers) as http:
+        wire.Enqueue(**fits)
+        with growing_less_than(48 * MIB, server):
+            for _ in range(40):
+                for request, reason in [(fits, "QUEUE_FULL"), (too_large, "LIMIT_EXCEEDED")]:
+                    with refused(reason):
+                        wire.Enqueue(**request)
+                    assert wire.BatchEnqueue(requests=[request]).results[0].HasField("error")
+                    assert http.post(url, json=request).headers["steerq-reason"] == reason
+                assert http.post(url, json=fits | {"unknown": 1}).status_code == 400
