@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from steerq.v1.queue_pb2 import EnqueueRequest
-from steerq_server.engine import committer as committing
+from steerq_server.engine import lane
 from steerq_server.engine.committer import Committer
 from steerq_server.engine.facts import Facts
 from steerq_server.rules.admission import Enqueue
@@ -82,7 +82,7 @@ async def test_a_session_that_stays_locked_fails_alone(start, address, monkeypat
                 await go_on.wait()
             return await super().read(link, batch, sessions)
 
-    monkeypatch.setattr(committing, "lock_session", time_out)
+    monkeypatch.setattr(lane, "lock_session", time_out)
     committer, rival = start(facts=SlowFacts(None, None)), Link(address)
     async with rival.transaction():
         await lock_session(rival, ("default", "locked"))

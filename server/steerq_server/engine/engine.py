@@ -9,7 +9,7 @@ from steerq_server.config import Config
 from steerq_server.engine import metrics
 from steerq_server.engine.attachments import Attachments
 from steerq_server.engine.authentication import RECHECK_INTERVAL, Authenticator
-from steerq_server.engine.backlog import Job, Result
+from steerq_server.engine.backlog import Result
 from steerq_server.engine.committer import Committer, shutting_down
 from steerq_server.engine.dispatch import Dispatcher
 from steerq_server.engine.facts import Facts
@@ -62,7 +62,7 @@ class Engine:
         self.attachments = Attachments(self.database)
         self._followers = Followers()
         self._dispatcher = Dispatcher(self.database, self.committer)
-        self.committer.turn_for = self._turn_for
+        self.committer.turn_for = self._dispatcher.turn_for
         self._events = EventReader(self.database)
         self._peers = Peers(address, listen_address, self._hear, self._make_up_for_silence)
         self._upkeep = Upkeep(self.database, self.committer, self._followers, config.retention)
@@ -155,9 +155,6 @@ class Engine:
                 self._peers.announce(session.key, ready_pool)
             if ready_pool:
                 self._dispatcher.is_ready(session.key, ready_pool)
-
-    def _turn_for(self, key: Key, pool: str) -> Job | None:
-        return None if self._closing else self._dispatcher.turn_for(key, pool)
 
     def _hear(self, notice: Notice) -> None:
         self.leases.has_peers = True
