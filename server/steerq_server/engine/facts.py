@@ -53,7 +53,7 @@ class Facts:
                     return None
                 if command.message_ids and not session.entries.keys() >= set(command.message_ids):
                     return None
-        return Context(now, self._settings), Assumed(self._settings_record, now)
+        return Context(now, self._settings), Assumed(self._settings_record)
 
     async def read(
         self, link: Link, batch: Batch, sessions: Sequence[CachedSession]

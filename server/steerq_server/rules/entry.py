@@ -28,6 +28,7 @@ OPEN = (*WAITING, *HANDED_OUT, PARKED)
 
 _COPIED_BYTES = 16 * limits.KIB
 
+_SCALARS = (int, str)
 _P = TypeVar("_P", bound=Proto)
 
 
@@ -36,12 +37,12 @@ def changed(proto: _P, **fields: object) -> _P:
     copy = type(proto)()
     copy.CopyFrom(proto)
     for name, value in fields.items():
-        if value is None:
-            copy.ClearField(name)
-        elif isinstance(value, Proto):
-            getattr(copy, name).CopyFrom(value)
-        else:
+        if isinstance(value, _SCALARS):
             setattr(copy, name, value)
+        elif value is None:
+            copy.ClearField(name)
+        else:
+            getattr(copy, name).CopyFrom(value)
     return copy
 
 

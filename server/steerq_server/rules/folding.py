@@ -34,7 +34,8 @@ def fold(tail: Entry, sender: Caller, incoming: Payload, request_ids: list[str])
         return None
 
     # 2. Both are ordinary prompts. A message with a coalesce key is never offered here.
-    kept = tail.payload
+    whole = tail.body.decode()
+    kept = whole.payload
     if not is_ordinary_prompt(tail.head, kept) or incoming.kind != MESSAGE_KIND_PROMPT:
         return None
 
@@ -47,12 +48,17 @@ def fold(tail: Entry, sender: Caller, incoming: Payload, request_ids: list[str])
         kept.task_id == incoming.task_id
         and kept.model == incoming.model
         and kept.plan_mode == incoming.plan_mode
-        and same_metadata(kept.metadata, incoming.metadata)
+        and _same_metadata(kept, incoming)
     ):
         return None
 
     # 5. The result is within every limit.
-    return join(tail, incoming, request_ids, BLANK_LINE)
+    return _join(tail, whole, incoming, request_ids, BLANK_LINE, parts=1)
+
+
+def _same_metadata(first: Payload, second: Payload) -> bool:
+    has_any = first.HasField("metadata") or second.HasField("metadata")
+    return not has_any or same_metadata(first.metadata, second.metadata)
 
 
 def is_ordinary_prompt(head: Message, payload: Payload) -> bool:
@@ -72,10 +78,21 @@ def join(
     upper: Entry, lower: Payload, request_ids: Iterable[str], separator: str, parts: int = 1
 ) -> Fold | None:
     """The upper entry with the lower's text and lists added. None if that is past a limit."""
+    return _join(upper, upper.body.decode(), lower, request_ids, separator, parts)
+
+
+def _join(
+    upper: Entry,
+    whole: Message,
+    lower: Payload,
+    request_ids: Iterable[str],
+    separator: str,
+    parts: int,
+) -> Fold | None:
+    """`whole` is the upper entry's decoded body, and becomes the result's."""
     parts += upper.head.parts
     if parts > limits.PARTS:
         return None
-    whole = upper.body.decode()
     kept = whole.payload
     kept_text, added_text = kept.content, lower.content
     if kept_text and added_text:
@@ -83,23 +100,22 @@ def join(
     addition = Message(request_ids=request_ids)
     added = addition.payload
     added.content = added_text
-    if lower.attachments:
+    has_lists = lower.attachments or lower.entity_references or lower.context_files
+    if has_lists:
         added.attachments.extend(lower.attachments)
-    if lower.entity_references:
         added.entity_references.extend(
             _new(kept.entity_references, lower.entity_references, _reference_identity)
         )
-    if lower.context_files:
         added.context_files.extend(_new(kept.context_files, lower.context_files, _file_identity))
 
     encoded = addition.SerializeToString()
     whole.MergeFromString(encoded)
     kept.content = kept_text + added_text
-    if past_limit(kept):
+    body = Body.of_joined(whole, (*upper.body.pieces, encoded))
+    if body.size > limits.PAYLOAD_BYTES or (has_lists and past_limit(kept)):
         return None
-    pieces = *upper.body.pieces, encoded
     head = changed(upper.head, version=upper.head.version + 1, parts=parts)
-    return Fold(Entry(upper.id, head, Body.of_joined(whole, pieces)), encoded)
+    return Fold(Entry(upper.id, head, body), encoded)
 
 
 def _new(kept: Iterable[_T], added: Iterable[_T], identity: Callable[[_T], Hashable]) -> list[_T]:

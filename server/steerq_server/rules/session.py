@@ -207,16 +207,10 @@ class Session:
         self.updated_at = context.now
         self.ready_since = (self.ready_since or context.now) if self.is_ready else 0
         self.due_at = self.next_due()
-        event = Event(
-            revision=self.revision,
-            kind=kind,
-            time=context.timestamp,
-            paused=self.paused,
-            capacity=context.settings.max_per_session,
-            config=config,
-            run=run,
-            ending=ending,
-        )
+        event = Event(config=config, run=run, ending=ending) if config or run else Event()
+        event.revision, event.kind, event.paused = self.revision, kind, self.paused
+        event.capacity = context.settings.max_per_session
+        event.time.CopyFrom(context.timestamp)
         self.changes.append(Change(event, list(self._touched.values()), self._pieces))
         self._touched, self._pieces = {}, []
 

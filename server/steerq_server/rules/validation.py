@@ -16,6 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _WEB_URL = re.compile(r"https?://[^/?#\s][^\x00-\x1f\x7f]*", re.IGNORECASE)
 _URI = re.compile(r"[a-z][a-z0-9+.-]*:[^\x00-\x1f\x7f]+", re.IGNORECASE)
 _KIND_BYTES = 2
+_SURELY_FITS = limits.PAYLOAD_BYTES // 5  # Code points, at up to four bytes each.
 
 
 def check_id(field: str, value: str, limit: int = limits.ID_BYTES) -> str:
@@ -66,6 +67,9 @@ def normalize_payload(payload: Payload) -> None:
         content = payload.content = content.replace("\0", "")
     if (not content or content.isspace()) and not payload.attachments:
         raise invalid("content", "is blank, and there is no attachment")
+    if content and len(content) <= _SURELY_FITS and len(payload.ListFields()) == 1:
+        payload.kind = MESSAGE_KIND_PROMPT
+        return  # Most messages are only text.
     if payload.kind:
         check_enum("kind", payload.kind, MessageKind.DESCRIPTOR)
     else:

@@ -45,10 +45,14 @@ from steerq_server.store.sql import (
     upsert,
 )
 
+# Columns that are the same throughout a write, and so are sent once.
+_NOW = number("now")
+_SHARED = {"at": _NOW, "commit_id": number("commit_id")}
+
 
 def _rows_of(table: Table) -> Rows:
-    """Rows with the table's columns, in its order."""
-    kinds: dict[str, Any] = {each.name: each.type for each in table.c}
+    """Rows with the table's other columns, in its order."""
+    kinds: dict[str, Any] = {each.name: each.type for each in table.c if each.name not in _SHARED}
     for each in table.c:
         if isinstance(each.type, Text):
             kinds[each.name] = Text if each.nullable else Ids
@@ -82,7 +86,7 @@ def _statement(children: tuple[Table, ...], try_locks: bool, assuming: bool) -> 
     if assuming:
         proposed = proposed.where(
             STORED_SETTINGS.is_not_distinct_from(string("settings")),
-            func.abs(NOW - number("now")) <= CLOCK_TOLERANCE,
+            func.abs(NOW - _NOW) <= CLOCK_TOLERANCE,
         )
     if try_locks:
         # A session that another replica is writing is skipped, so it cannot abort this batch.
@@ -98,8 +102,9 @@ def _statement(children: tuple[Table, ...], try_locks: bool, assuming: bool) -> 
         rows = _ROWS[table]
         # IS TRUE makes this a hash lookup; as a join it would be planned as a nested loop.
         has_won = tuple_(rows.c.tenant, rows.c.session_id).in_(winners).self_group().is_(true())
-        chosen = select(*(rows.c[name] for name in rows.names)).where(has_won)
-        child = insert(table).from_select(rows.names, chosen)
+        names = table.c.keys()
+        chosen = select(*(_SHARED[name] if name in _SHARED else rows.c[name] for name in names))
+        child = insert(table).from_select(names, chosen.where(has_won))
         child = upsert(child) if table is tables.messages else child
         statement = statement.add_cte(child.cte(f"{table.name}_written"))
     return Statement(statement)
@@ -123,11 +128,10 @@ async def lock_session(link: Link, key: Key) -> None:
 class Assumed(NamedTuple):
     """What was taken for granted in deciding without a read. The write does nothing if it is false.
 
-    That the request ids are new is assumed too: the receipts' primary key refuses one that is not.
+    So is the write's time, and that its request ids are new, which the receipts' key enforces.
     """
 
     settings: str | None
-    now: int
 
 
 class Write:
@@ -137,6 +141,7 @@ class Write:
         self, sessions: Sequence[Session], now: int, assumed: Assumed | None = None
     ) -> None:
         self._sessions = sessions
+        self._now = now
         self._assumed = assumed
         self._commit_id = randbits(63)
         self._rows: dict[Table, list[tuple[object, ...]]] = {table: [] for table in _TABLES}
@@ -148,7 +153,9 @@ class Write:
         return await self._send(link, try_locks, self._assumed)
 
     async def _send(self, link: Link, try_locks: bool, assumed: Assumed | None) -> set[Key]:
-        values: dict[str, object] = assumed._asdict() if assumed else {}
+        values: dict[str, object] = {"now": self._now, "commit_id": self._commit_id}
+        if assumed:
+            values["settings"] = assumed.settings
         used = tuple(table for table, rows in self._rows.items() if rows)
         for table in used:
             values |= _ROWS[table].bind(self._rows[table])
@@ -181,17 +188,7 @@ class Write:
                 latest[entry.id] = entry
                 size += entry.body.length
             record = encode_event(change)
-            events.append(
-                (
-                    tenant,
-                    session_id,
-                    change.event.revision,
-                    self._commit_id,
-                    size + len(record),
-                    now,
-                    record,
-                )
-            )
+            events.append((tenant, session_id, change.event.revision, size + len(record), record))
             for entry, addition in change.pieces:
                 version, whole = entry.head.version, addition is None
                 piece = entry.body.encoded if whole else addition
@@ -204,17 +201,9 @@ class Write:
             if change.receipt:
                 (request_id, actor), fingerprint, outcome = change.receipt
                 message_id = outcome.entries[0].id if outcome.entries else ""
+                encoded = encode_outcome(outcome)
                 receipts.append(
-                    (
-                        tenant,
-                        session_id,
-                        request_id,
-                        actor,
-                        message_id,
-                        now,
-                        fingerprint,
-                        encode_outcome(outcome),
-                    )
+                    (tenant, session_id, request_id, actor, message_id, fingerprint, encoded)
                 )
 
         for message_id, head, body in latest.values():
