@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -111,13 +112,14 @@ def on_terminal(spawn, monkeypatch):
 def browser(tmp_path, monkeypatch):
     """A stand-in browser. Calling this gives its arguments and the page's mode and text."""
     seen, script = tmp_path / "seen", tmp_path / "browser"
-    script.write_text(
-        f"#!{sys.executable}\n"
+    program = (
         "import json, os, sys, urllib.request\n"
         "page = urllib.request.url2pathname(sys.argv[1].removeprefix('file://'))\n"
         "facts = [sys.argv[1:], os.stat(page).st_mode & 0o777, open(page).read()]\n"
         f"open({str(seen)!r}, 'w').write(json.dumps(facts) + '\\n')\n"
     )
+    # Through sh, since a #! line cannot name a Python whose path has a space.
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", program])} "$@"\n')
     script.chmod(0o700)
     monkeypatch.setenv("BROWSER", str(script))
     os.mkfifo(seen)
