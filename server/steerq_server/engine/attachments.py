@@ -1,5 +1,6 @@
 """Uploads and downloads, one chunk in memory at a time. Access is checked for each chunk."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from hashlib import sha256
@@ -17,7 +18,7 @@ from steerq_server.rules.context import Key
 from steerq_server.rules.errors import Refusal, invalid, over_limit
 from steerq_server.rules.validation import check_id, check_optional_id
 from steerq_server.store import uploads
-from steerq_server.store.database import Database, DatabaseLost
+from steerq_server.store.database import Conflict, Database, DatabaseLost
 from steerq_server.store.history import read_headers
 from steerq_server.store.settings import take_turns
 
@@ -27,6 +28,7 @@ _CHUNK_BYTES = 512 * limits.KIB
 class Attachments:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._discards: set[asyncio.Task[None]] = set()
 
     async def upload(
         self, key: Key, caller: Caller, header: UploadHeader, chunks: AsyncIterator[bytes]
@@ -50,10 +52,17 @@ class Attachments:
             ):
                 raise attachment_unavailable(attachment.upload_id)
         except BaseException:
-            with suppress(DatabaseLost):  # Then it lapses like any other.
-                await uploads.discard_upload(self._database, key, attachment.upload_id)
+            # A caller's leaving first ends its chunks and then cancels this task, mid-discard.
+            discard = asyncio.create_task(self._discard(key, attachment.upload_id))
+            self._discards.add(discard)
+            discard.add_done_callback(self._discards.discard)
+            await asyncio.shield(discard)
             raise
         return attachment
+
+    async def _discard(self, key: Key, upload_id: str) -> None:
+        with suppress(DatabaseLost, Conflict):  # Then it lapses like any other.
+            await uploads.discard_upload(self._database, key, upload_id)
 
     async def find(self, key: Key, caller: Caller, upload_id: str) -> Attachment:
         """A session's readers may have its claimed uploads, and an uploader its own."""
