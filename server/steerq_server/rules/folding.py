@@ -13,7 +13,7 @@ from steerq.v1.message_pb2 import (
 from steerq_server.rules import limits
 from steerq_server.rules.callers import Caller, Kind
 from steerq_server.rules.entry import Body, Entry, changed
-from steerq_server.rules.metadata import same_metadata
+from steerq_server.rules.metadata import canonical
 from steerq_server.rules.validation import past_limit
 
 BLANK_LINE = "\n\n"
@@ -58,7 +58,7 @@ def fold(tail: Entry, sender: Caller, incoming: Payload, request_ids: list[str])
 
 def _same_metadata(first: Payload, second: Payload) -> bool:
     has_any = first.HasField("metadata") or second.HasField("metadata")
-    return not has_any or same_metadata(first.metadata, second.metadata)
+    return not has_any or canonical(first.metadata) == canonical(second.metadata)
 
 
 def is_ordinary_prompt(head: Message, payload: Payload) -> bool:

@@ -22,12 +22,6 @@ def canonical(metadata: Struct) -> str:
     return json.dumps(_object("metadata", metadata, depth=1), sort_keys=True)
 
 
-def same_metadata(first: Struct, second: Struct) -> bool:
-    if not first.fields or not second.fields:
-        return len(first.fields) == len(second.fields)
-    return canonical(first) == canonical(second)
-
-
 def _object(field: str, struct: Struct, depth: int) -> dict[str, object]:
     return {key: _value(field, value, depth) for key, value in struct.fields.items()}
 
