@@ -8,13 +8,14 @@ import pytest
 from steerq.v1 import frames_pb2, queue_pb2, steering_pb2
 from steerq.v1.message_pb2 import Actor, Payload
 from steerq.v1.session_pb2 import Capabilities, EventKind, RunState
-from steerq_server.rules import admission, delivery, limits, runs, steering, stopping
+from steerq_server.rules import admission, limits, runs, steering, stopping
 from steerq_server.rules.callers import Principal, Role
 from steerq_server.rules.context import Context
 from steerq_server.rules.entry import OPEN, QUEUED, state_name
 from steerq_server.rules.errors import Refusal
 from steerq_server.rules.expiry import Expire, LoseRun, is_due
 from steerq_server.rules.lifecycle import Refresh
+from steerq_server.rules.protocol import command_for
 from steerq_server.rules.session import Hold, Session
 from steerq_server.rules.settings import Settings
 
@@ -23,17 +24,6 @@ BACKEND = Principal("token-1", "default", "backend", Role.SERVICE)
 RUNTIME = Principal("token-2", "default", "worker", Role.RUNTIME)
 ALICE = Actor(user="alice")
 CAPABLE = Capabilities(steers=True, attachments=True, preemption=True)
-FRAMES = {
-    "start": runs.Start,
-    "pull": delivery.Pull,
-    "ack": delivery.Ack,
-    "release": delivery.Release,
-    "reject": delivery.Reject,
-    "pause": runs.PauseRun,
-    "resume": runs.ResumeHere,
-    "attach": runs.Attach,
-    "finish": runs.Finish,
-}
 
 
 @contextmanager
@@ -53,7 +43,7 @@ def handouts(entries):
 
 def frame_command(kind, run_id, stream, principal=RUNTIME, **fields):
     frame = frames_pb2.RuntimeFrame(number=1, session_id=KEY[1], run_id=run_id, **{kind: fields})
-    return FRAMES[kind](principal, stream, frame)
+    return command_for(principal, stream, frame)
 
 
 class Driver:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from secrets import token_hex
 from typing import Protocol
-from uuid import uuid4
 
 from steerq.v1.session_pb2 import Capabilities
 from steerq_server.engine.backlog import Job, Result
@@ -140,7 +140,7 @@ class Dispatcher:
         if offer.slots:
             pool.offers.append(offer)
         pool.in_flight.add(key)
-        command = Dispatch(key, offer.pool, f"run_{uuid4().hex}", offer.hold, offer.capabilities)
+        command = Dispatch(key, offer.pool, f"run_{token_hex(16)}", offer.hold, offer.capabilities)
         return Job(command, partial(self._dispatched, pool, offer, command))
 
     def _dispatched(self, pool: _Pool, offer: Offer, command: Dispatch, result: Result) -> None:

@@ -34,7 +34,7 @@ class Facts:
         self._locked_capacity = locked_capacity
         self._gone_streams = gone_streams
         self._settings_record: str | None = None
-        self._settings = Settings()
+        self._settings = in_force(None, locked_capacity)
         self._clock_offset = 0  # The database's time, less this machine's monotonic time.
 
     def assume(
@@ -42,8 +42,9 @@ class Facts:
     ) -> tuple[Context, Assumed] | None:
         """A context from memory, if these commands need nothing that the write cannot check."""
         now = _monotonic() + self._clock_offset
+        will_write = False
         for session in sessions:
-            if not session.is_ours or is_due(session, now + CLOCK_TOLERANCE):
+            if not session.is_ours or (session.due_at and is_due(session, now + CLOCK_TOLERANCE)):
                 return None
             for job in batch[session.key]:
                 command = job.command
@@ -53,6 +54,9 @@ class Facts:
                     return None
                 if command.message_ids and not session.entries.keys() >= set(command.message_ids):
                     return None
+                will_write = will_write or command.seems_to_change(session)
+        if not will_write:
+            return None
         return Context(now, self._settings), Assumed(self._settings_record)
 
     async def read(
@@ -99,8 +103,9 @@ class Facts:
         return context, behind
 
     def _note(self, now: int, record: str | None) -> None:
-        self._settings_record = record
-        self._settings = in_force(stored_settings(record), self._locked_capacity)
+        if record != self._settings_record:
+            self._settings_record = record
+            self._settings = in_force(stored_settings(record), self._locked_capacity)
         # A slow reply makes the offset seem smaller, so the largest is the truest.
         offset = now - _monotonic()
         if not 0 < self._clock_offset - offset < CLOCK_TOLERANCE / 2:

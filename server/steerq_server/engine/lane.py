@@ -115,10 +115,7 @@ class Lane:
         for session in sessions:
             jobs = batch[session.key]
             decided = self._decide(session, jobs, context)
-            keys = (job.command.receipt_key for job in jobs)
-            if session.changes and all(
-                (session.key, key) in context.receipts for key in keys if key
-            ):
+            if session.changes and _all_have_receipts(jobs, context):
                 changed.append(decided)
             else:
                 self._undo(decided)
@@ -186,6 +183,14 @@ def _apply(job: Job, session: Session, context: Context) -> Result:
         return job.command.apply(session, context)
     except Refusal as refusal:
         return refusal.with_traceback(None)
+
+
+def _all_have_receipts(jobs: list[Job], context: Context) -> bool:
+    for job in jobs:
+        command = job.command
+        if command.receipt_key and (command.key, command.receipt_key) not in context.receipts:
+            return False
+    return True
 
 
 async def _retried(action: Callable[[], Awaitable[_T]]) -> _T:

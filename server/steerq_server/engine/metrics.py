@@ -1,6 +1,7 @@
 """What Prometheus is told. No label ever names a session, a user or a tenant."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -63,11 +64,16 @@ def count_admissions(results: Sequence[object]) -> None:
             DEGRADES.labels(ErrorReason.Name(each.degraded).removeprefix("ERROR_REASON_")).inc()
 
 
+@cache
+def _runs_ended(outcome: session_pb2.RunOutcome.ValueType) -> Counter:
+    return RUNS.labels(outcome_name(outcome))
+
+
 def count_changes(changes: Sequence[Change]) -> None:
     for change in changes:
         kind = change.event.kind
         if kind == session_pb2.EVENT_KIND_RUN_ENDED:
-            RUNS.labels(outcome_name(change.event.run.outcome)).inc()
+            _runs_ended(change.event.run.outcome).inc()
         elif kind == session_pb2.EVENT_KIND_STEER_APPLIED:
             now = microseconds(change.event.time)
             for entry in change.entries:

@@ -4,39 +4,26 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from steerq.v1 import frames_pb2
-from steerq.v1.frames_pb2 import OfferFrame, RuntimeFrame, ServiceFrame
+from steerq.v1.frames_pb2 import OfferFrame, Reply, RuntimeFrame, ServiceFrame
 from steerq.v1.session_pb2 import RUN_STATE_STOPPING
+from steerq.v1.steering_pb2 import ConnectResponse
 from steerq_server.engine.backlog import Result
 from steerq_server.engine.committer import Committer
 from steerq_server.engine.dispatch import Dispatcher, Offer
 from steerq_server.engine.followers import Followers
 from steerq_server.engine.leases import Leases
-from steerq_server.rules import delivery, limits, runs
+from steerq_server.rules import limits, runs
 from steerq_server.rules.callers import Principal
 from steerq_server.rules.context import Key
-from steerq_server.rules.entry import Entry, changed
+from steerq_server.rules.entry import Entry, copied
 from steerq_server.rules.errors import Refusal, invalid, over_limit, unavailable
 from steerq_server.rules.expiry import LoseRun
 from steerq_server.rules.frames import Frame, signals
+from steerq_server.rules.protocol import command_for
 from steerq_server.rules.session import Change, Hold, Session
 from steerq_server.rules.validation import check_count, check_id
-
-_COMMANDS: dict[str | None, type[Frame]] = {
-    "start": runs.Start,
-    "pull": delivery.Pull,
-    "ack": delivery.Ack,
-    "release": delivery.Release,
-    "reject": delivery.Reject,
-    "pause": runs.PauseRun,
-    "resume": runs.ResumeHere,
-    "attach": runs.Attach,
-    "finish": runs.Finish,
-}
-_TAKES_HOLD = (runs.Start, runs.ResumeHere, runs.Attach)
-_LETS_GO = (runs.PauseRun, runs.Finish)
 
 # Past these, no more frames are read until replies have gone out.
 _UNANSWERED_FRAMES = 2000
@@ -47,17 +34,24 @@ _POOLS = 1000
 
 
 class Outgoing(NamedTuple):
-    frame: ServiceFrame
-    entries: Sequence[Entry] = ()
+    """Frames that have yet to be given their messages."""
+
+    response: ConnectResponse
+    entries: list[Sequence[Entry]]  # For each frame.
 
 
 @dataclass(slots=True)
 class _Told:
     """What the runtime has last been told of a run that it holds."""
 
-    stopping: bool
-    steers_waiting: bool
-    preempt: bool
+    revision: int = 0
+    stopping: bool = False
+    steers_waiting: bool = False
+    preempt: bool = False
+
+    def hear(self, reply: Reply) -> None:
+        self.revision, self.stopping = reply.revision, reply.state == RUN_STATE_STOPPING
+        self.steers_waiting, self.preempt = reply.steers_waiting, reply.preempt
 
 
 class RuntimeStream:
@@ -77,7 +71,7 @@ class RuntimeStream:
         self._id = leases.open(self)
         self._held: dict[Key, dict[str, _Told]] = {}
         self._offers: dict[str, Offer] = {}
-        self._outbox: list[Outgoing] = []
+        self._new_outbox()
         self._offered = False
         self._unanswered = 0
         self._bytes_since_idle = 0
@@ -86,9 +80,7 @@ class RuntimeStream:
         self._closed = False
         self._has_output = asyncio.Event()
         self._has_room = asyncio.Event()
-        welcome = ServiceFrame()
-        welcome.welcome.lease.FromTimedelta(leases.lease)
-        self._send(welcome)
+        self._send().welcome.lease.FromTimedelta(leases.lease)
 
     # For the transport
 
@@ -106,9 +98,9 @@ class RuntimeStream:
             try:
                 self._submit(frame)
             except Refusal as refusal:
-                self._reply(frame, error=refusal.to_proto())
+                self._reply(frame).error.CopyFrom(refusal.to_proto())
         while (
-            self._unanswered + len(self._outbox) > _UNANSWERED_FRAMES
+            self._unanswered + len(self._unsent) > _UNANSWERED_FRAMES
             or self._bytes_since_idle > _UNANSWERED_BYTES
         ):
             self._has_room.clear()
@@ -119,16 +111,17 @@ class RuntimeStream:
         self._withdraw_all()
         self._has_output.set()
 
-    async def outgoing(self) -> list[Outgoing]:
-        """What there is to send; nothing once the stream is over. Raises what ended it."""
-        while not self._outbox:
+    async def outgoing(self) -> Outgoing | None:
+        """What there is to send; None once the stream is over. Raises what ended it."""
+        while not self._unsent:
             if self._failure:
                 raise self._failure
             if self._input_ended and not self._unanswered:
-                return []
+                return None
             self._has_output.clear()
             await self._has_output.wait()
-        outbox, self._outbox = self._outbox, []
+        outbox = Outgoing(self._response, self._unsent)
+        self._new_outbox()
         if not self._unanswered:
             self._bytes_since_idle = 0
         self._has_room.set()
@@ -149,10 +142,11 @@ class RuntimeStream:
         self._withdraw_all()
         for key in self._held:
             self._followers.discard(key, self)
-        for frame, _ in self._outbox:
-            self._drop(frame)
+        for frame in self._response.frames:
+            if frame.HasField("turn"):
+                self._drop_turn(frame.session_id)
         if not self._failure:
-            may_hold_runs = self._held or self._offered or self._unanswered or self._outbox
+            may_hold_runs = self._held or self._offered or self._unanswered or self._unsent
             self._leases.close(self._id, may_hold_runs=bool(may_hold_runs))
 
     def _unavailable(self, refusal: Refusal) -> None:
@@ -166,36 +160,41 @@ class RuntimeStream:
     # Frames
 
     def _submit(self, frame: RuntimeFrame) -> None:
-        kind = frame.WhichOneof("kind")
         if not frame.number:
             raise invalid("number", "must not be 0")
-        if kind == "offer":
+        if frame.HasField("offer"):
             self._offer(frame, frame.offer)
-        elif kind in _COMMANDS:
-            command = _COMMANDS[kind](self._principal, self._id, frame)
-            self._committer.submit(command, partial(self._answered, command))
         else:
-            raise invalid("kind", "is missing, or is one that this server does not know")
+            command = command_for(self._principal, self._id, frame)
+            self._committer.submit(command, partial(self._answered, command))
 
     def _answered(self, command: Frame, result: Result) -> None:
         if isinstance(result, Refusal):
             if result.reason == "UNAVAILABLE":
                 self._unavailable(result)
             else:
-                self._reply(command.frame, error=result.to_proto())
+                self._reply(command.frame).error.CopyFrom(result.to_proto())
             return
-        assert result.reply
-        key, run_id = command.key, command.run_id
-        if isinstance(command, _LETS_GO):
+        key, run_id, reply = command.key, command.run_id, result.reply
+        assert reply
+        if command.lets_go:
             self._let_go(key, run_id)
-        elif isinstance(command, _TAKES_HOLD) or run_id in self._held.get(key, ()):
-            self._hold(key, run_id, result.reply)
-        self._reply(command.frame, result.entries, reply=result.reply)
+        elif command.takes_hold:
+            self._hold(key, run_id).hear(reply)
+        elif (held := self._held.get(key)) and (told := held.get(run_id)):
+            told.hear(reply)
+        frame = self._send(command.key[1], run_id, result.entries)
+        frame.number = command.frame.number
+        frame.reply.CopyFrom(reply)
+        self._unanswered -= 1
 
     def _offer(self, frame: RuntimeFrame, request: OfferFrame) -> None:
         pool = check_id("pool", request.pool or "default")
         offer = self._offers.get(pool)
-        reply = partial(self._reply, frame, reply=frames_pb2.Reply())
+
+        def reply() -> None:
+            self._reply(frame).reply.SetInParent()
+
         if not request.slots:
             if offer:
                 self._dispatcher.withdraw(self._offers.pop(pool), reply)
@@ -205,7 +204,7 @@ class RuntimeStream:
         hold = Hold(check_id("hold_id", request.hold_id), self._principal.subject, self._id)
         if (slots := request.slots + (offer.slots if offer else 0)) > limits.OFFERED_SLOTS:
             raise over_limit("slots", slots, limits.OFFERED_SLOTS, "in all")
-        capabilities = changed(request.capabilities)
+        capabilities = copied(request.capabilities)
         if offer:
             offer.hold, offer.capabilities = hold, capabilities
         else:
@@ -230,42 +229,47 @@ class RuntimeStream:
                 self._unavailable(result)
             return
         assert result.reply
-        run = result.reply.run
+        run, session_id = result.reply.run, command.key[1]
+        if self._closed or self._failure:
+            self._drop_turn(session_id)
+            return
         # A turn carries no signals, so any that there are follow as pushes.
-        self._hold(command.key, run.id, frames_pb2.Reply())
-        turn = frames_pb2.TurnPush(
-            run=run, pool=command.pool, hold_id=command.hold.id, resumed=run.id != command.run_id
-        )
-        self._send(
-            ServiceFrame(session_id=command.key[1], run_id=run.id, turn=turn), result.entries
-        )
+        self._hold(command.key, run.id)
+        turn = self._send(session_id, run.id, result.entries).turn
+        turn.run.CopyFrom(run)
+        turn.pool, turn.hold_id = command.pool, command.hold.id
+        turn.resumed = run.id != command.run_id
 
     def observe(self, session: Session, changes: Sequence[Change]) -> None:
+        session_id, run = session.key[1], session.run
         for run_id, told in list(self._held[session.key].items()):
-            run = session.run
             if not run or run.id != run_id or session.hold.stream != self._id:
                 self._let_go(session.key, run_id)
-                outcome = session.last_outcome if session.last_run_id == run_id else None
-                self._push(session, run_id, ended={"outcome": outcome})
+                ended = self._send(session_id, run_id).ended
+                ended.SetInParent()
+                if session.last_run_id == run_id:
+                    ended.outcome = session.last_outcome
+                continue
+            if told.revision == session.revision:
                 continue
             waiting, preempt = signals(session)
             if run.state == RUN_STATE_STOPPING and not told.stopping:
-                self._push(session, run_id, stop=frames_pb2.StopPush())
+                self._send(session_id, run_id).stop.SetInParent()
                 told.stopping = True
             if waiting != told.steers_waiting:
-                self._push(session, run_id, steers_waiting={"waiting": waiting})
+                self._send(session_id, run_id).steers_waiting.waiting = waiting
             if preempt != told.preempt:
-                self._push(session, run_id, preempt={"requested": preempt})
-            told.steers_waiting, told.preempt = waiting, preempt
+                self._send(session_id, run_id).preempt.requested = preempt
+            told.revision, told.steers_waiting, told.preempt = session.revision, waiting, preempt
 
-    def _hold(self, key: Key, run_id: str, reply: frames_pb2.Reply) -> None:
-        if self._closed:
-            return
-        if key not in self._held:
-            self._held[key] = {}
-            self._followers.add(key, self)
-        stopping = reply.state == RUN_STATE_STOPPING
-        self._held[key][run_id] = _Told(stopping, reply.steers_waiting, reply.preempt)
+    def _hold(self, key: Key, run_id: str) -> _Told:
+        told = _Told()
+        if not self._closed:
+            if key not in self._held:
+                self._held[key] = {}
+                self._followers.add(key, self)
+            self._held[key][run_id] = told
+        return told
 
     def _let_go(self, key: Key, run_id: str) -> None:
         held = self._held.get(key)
@@ -273,26 +277,35 @@ class RuntimeStream:
             del self._held[key]
             self._followers.discard(key, self)
 
-    def _push(self, session: Session, run_id: str, **kind: Any) -> None:
-        self._send(ServiceFrame(session_id=session.key[1], run_id=run_id, **kind))
-
-    def _reply(self, to: RuntimeFrame, entries: Sequence[Entry] = (), **kind: Any) -> None:
-        self._unanswered -= 1
-        session_id, run_id = to.session_id[: limits.ID_BYTES], to.run_id[: limits.ID_BYTES]
-        self._send(
-            ServiceFrame(number=to.number, session_id=session_id, run_id=run_id, **kind), entries
-        )
-
-    def _send(self, frame: ServiceFrame, entries: Sequence[Entry] = ()) -> None:
-        if self._closed or self._failure:
-            self._drop(frame)
-            return
-        self._outbox.append(Outgoing(frame, entries))
-        self._has_output.set()
-        if len(self._outbox) > _UNSENT_FRAMES:
-            self.fail(unavailable("The runtime is not reading its stream."))
-
-    def _drop(self, frame: ServiceFrame) -> None:
+    def _drop_turn(self, session_id: str) -> None:
         """Nobody can attach to a turn that was never sent, so it need not wait out the lease."""
-        if frame.HasField("turn"):
-            self._committer.submit(LoseRun((self._principal.tenant, frame.session_id), self._id))
+        self._committer.submit(LoseRun((self._principal.tenant, session_id), self._id))
+
+    # The outbox
+
+    def _new_outbox(self) -> None:
+        self._response = ConnectResponse()
+        self._add_frame = self._response.frames.add
+        self._unsent: list[Sequence[Entry]] = []
+
+    def _reply(self, to: RuntimeFrame) -> ServiceFrame:
+        """For a frame whose ids may not have been checked."""
+        self._unanswered -= 1
+        frame = self._send(to.session_id[: limits.ID_BYTES], to.run_id[: limits.ID_BYTES])
+        frame.number = to.number
+        return frame
+
+    def _send(
+        self, session_id: str = "", run_id: str = "", entries: Sequence[Entry] = ()
+    ) -> ServiceFrame:
+        """The next frame, for the caller to give its kind."""
+        if self._closed or self._failure:
+            return ServiceFrame()
+        if not self._unsent:
+            self._has_output.set()
+        elif len(self._unsent) >= _UNSENT_FRAMES:
+            self.fail(unavailable("The runtime is not reading its stream."))
+        self._unsent.append(entries)
+        frame: ServiceFrame = self._add_frame()
+        frame.session_id, frame.run_id = session_id, run_id
+        return frame

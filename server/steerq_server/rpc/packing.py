@@ -56,13 +56,25 @@ class Allowance:
             message.payload_omitted = True
 
 
-def in_parts(
+def in_parts(whole: _P, contents: Sequence[Sequence[Entry]], field: str) -> Iterable[_P]:
+    """Gives each of a stream message's frames or updates its messages, splitting it if need be."""
+    items = getattr(whole, field)
+    size = whole.ByteSize()
+    for entries in contents:
+        for entry in entries:
+            size += entry.body.length + _HEAD_BYTES + limits.REASON_BYTES
+    if size > ROOM:
+        return _split(zip(items, contents, strict=True), type(whole), field)
+    for index, entries in enumerate(contents):
+        if entries:
+            fill(items[index].messages, entries)
+    return (whole,)
+
+
+def _split(
     items: Iterable[tuple[Any, Sequence[Entry]]], response_type: type[_P], field: str
 ) -> Iterator[_P]:
-    """Stream messages that hold these frames or updates, each with its messages.
-
-    An item that is too large is preceded by parts that have only its messages and `more`.
-    """
+    """An item that is too large is preceded by parts that have only its messages and `more`."""
     response, room = response_type(), ROOM
     for item, entries in items:
         size = item.ByteSize() + 8 + sum(map(size_of, entries))

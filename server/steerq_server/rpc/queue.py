@@ -1,6 +1,6 @@
 """QueueService."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable
 
 from steerq.v1 import queue_pb2 as pb
 from steerq.v1.session_pb2 import Event
@@ -179,15 +179,14 @@ class QueueServicer(Servicer):
                 yield pb.DownloadAttachmentResponse(chunk=chunk)
 
 
-def _watch_responses(news: list[News]) -> Iterator[pb.WatchResponse]:
-    return packing.in_parts(
-        ((_update(each), each.entries) for each in news), pb.WatchResponse, "updates"
-    )
-
-
-def _update(news: News) -> pb.Update:
-    if isinstance(news.what, Event):
-        return pb.Update(session_id=news.session_id, event=news.what)
-    if isinstance(news.what, Refusal):
-        return pb.Update(session_id=news.session_id, ended=news.what.to_proto())
-    return pb.Update(session_id=news.session_id, snapshot=news.what)
+def _watch_responses(news: list[News]) -> Iterable[pb.WatchResponse]:
+    response = pb.WatchResponse()
+    for session_id, what, _ in news:
+        update = response.updates.add(session_id=session_id)
+        if isinstance(what, Event):
+            update.event.CopyFrom(what)
+        elif isinstance(what, Refusal):
+            update.ended.CopyFrom(what.to_proto())
+        else:
+            update.snapshot.CopyFrom(what)
+    return packing.in_parts(response, [each.entries for each in news], "updates")

@@ -44,7 +44,7 @@ class SteeringServicer(Servicer):
             reader = asyncio.create_task(_read(requests, stream))
             try:
                 while outgoing := await stream.outgoing():
-                    for response in packing.in_parts(outgoing, pb.ConnectResponse, "frames"):
+                    for response in packing.in_parts(*outgoing, "frames"):
                         yield response
             finally:
                 reader.cancel()

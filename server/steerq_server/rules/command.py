@@ -12,7 +12,7 @@ from typing import Generic, Protocol, TypeVar
 
 from steerq.v1.message_pb2 import Actor
 from steerq_server.rules.access import Action, authorize
-from steerq_server.rules.callers import Principal, as_actor
+from steerq_server.rules.callers import Principal, as_actor, as_itself
 from steerq_server.rules.context import Context, Key, Outcome, Receipt, ReceiptKey
 from steerq_server.rules.entry import Entry, state_name
 from steerq_server.rules.errors import Refusal
@@ -44,6 +44,10 @@ class Command(ABC):
     @abstractmethod
     def run(self, session: Session, context: Context) -> Outcome: ...
 
+    def seems_to_change(self, session: Session) -> bool:
+        """A guess, which only decides whether the session is read first."""
+        return not self.only_reads
+
     def give_up_folding(self) -> bool:
         """Called when a fold could not be stored. True if deciding again will avoid it."""
         return False
@@ -56,6 +60,7 @@ class _Mutation(Protocol):
     def actor(self) -> Actor: ...
     @property
     def request_id(self) -> str: ...
+    def HasField(self, field_name: "str", /) -> bool: ...
     def ClearField(self, field_name: "str", /) -> None: ...
     def DiscardUnknownFields(self) -> None: ...
     def SerializeToString(self) -> bytes: ...
@@ -76,12 +81,15 @@ class Request(Command, Generic[_R]):
         mutation: _Mutation = request  # type: ignore[assignment]
         self.request = request
         self.key = principal.tenant, check_id("session_id", mutation.session_id)
-        self.caller = as_actor(principal, mutation.actor)
+        if mutation.HasField("actor"):
+            self.caller = as_actor(principal, mutation.actor)
+            mutation.ClearField("actor")
+        else:
+            self.caller = as_itself(principal)
         self.request_id = check_optional_id("request_id", mutation.request_id)
         if self.request_id:
             self.receipt_key = self.request_id, self.caller.identity
-        # What remains is what makes two requests the same.
-        mutation.ClearField("actor")
+        # What remains, without the actor, is what makes two requests the same.
         mutation.DiscardUnknownFields()
         self.validate()
 
@@ -124,7 +132,7 @@ class Request(Command, Generic[_R]):
         return outcome
 
     def _fingerprint(self, context: Context) -> bytes:
-        return fingerprint(self.request.DESCRIPTOR.name, self.comparable(context))  # type: ignore[attr-defined]
+        return fingerprint(type(self.request).__name__, self.comparable(context))
 
 
 class Precheck(Command):

@@ -9,7 +9,6 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from steerq.v1 import errors_pb2, session_pb2
 from steerq.v1.frames_pb2 import Reply
 from steerq.v1.message_pb2 import Attachment
-from steerq_server.rules.clock import timestamp
 from steerq_server.rules.entry import Entry
 from steerq_server.rules.settings import Settings
 
@@ -61,6 +60,9 @@ class Context:
     prefer_queue: set[tuple[str, str]] = field(default_factory=set)  # Tenants and users.
     gone_streams: set[str] = field(default_factory=set)
     timestamp: Timestamp = field(init=False)
+    event: session_pb2.Event = field(init=False)  # What all of the batch's events have in common.
 
     def __post_init__(self) -> None:
-        self.timestamp = timestamp(self.now)
+        self.event = session_pb2.Event(capacity=self.settings.max_per_session)
+        self.timestamp = self.event.time
+        self.timestamp.seconds, self.timestamp.nanos = divmod(self.now * 1000, 1_000_000_000)

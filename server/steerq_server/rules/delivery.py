@@ -20,13 +20,15 @@ from steerq_server.rules.entry import (
     STEERING,
     WAITING,
     Entry,
-    changed,
+    copied,
 )
 from steerq_server.rules.errors import Refusal
 from steerq_server.rules.frames import Frame, answer
 from steerq_server.rules.session import Session
 from steerq_server.rules.steerability import unsupported
 from steerq_server.rules.validation import check_count, check_id, check_reason
+
+_HANDED_OUT_OR_WAITING = (*HANDED_OUT, *WAITING)
 
 
 def claim_turn(session: Session, run_id: str) -> list[Entry]:
@@ -46,20 +48,20 @@ def _runnable(session: Session) -> Iterator[Entry]:
 
 
 def _claim(session: Session, entry: Entry, run_id: str, boundary: int) -> Entry:
-    head = entry.head
-    claimed = entry.but(
-        state=CLAIMED,
-        attempt=head.attempt + 1,
-        run_id=run_id,
-        boundary=boundary,
-        # Within a run, positions follow the order in which messages joined it.
-        position=session.back() if head.state == QUEUED else head.position,
-        steered=head.steered or boundary > 0,
-    )
-    return session.put(claimed)
+    head = copied(entry.head)
+    if head.state == QUEUED:
+        head.position = session.back()  # Within a run, it follows the order of joining.
+    head.state, head.run_id, head.boundary = CLAIMED, run_id, boundary
+    head.attempt += 1
+    if boundary:
+        head.steered = True
+    return session.put(Entry(entry.id, head, entry.body))
 
 
 class Pull(Frame):
+    def seems_to_change(self, session: Session) -> bool:
+        return session.count(STEERING) > 0 or self.frame.pull.final
+
     def run(self, session: Session, context: Context) -> Outcome:
         run = self.held_run(session)
         if run.state == session_pb2.RUN_STATE_STOPPING:
@@ -69,10 +71,12 @@ class Pull(Frame):
         if not chosen and state == run.state:
             return answer(session)
 
+        run = copied(run)
         if state != run.state:
-            run = changed(run, state=state, state_since=context.timestamp)
+            run.state = state
+            run.state_since.CopyFrom(context.timestamp)
         if chosen:
-            run = changed(run, boundary=run.boundary + 1)
+            run.boundary += 1
             cause = session_pb2.EVENT_KIND_STEER_CLAIMED
         elif state == RUN_STATE_CLOSING:
             cause = session_pb2.EVENT_KIND_RUN_CLOSING
@@ -124,10 +128,13 @@ class _Report(Frame):
         ]
 
     def skipped(self, matched: list[Entry]) -> list[str]:
-        if len(matched) == len(self.handouts):
-            return []
         ids = {entry.id for entry in matched}
         return [each for each in self.handouts if each not in ids]
+
+    def answer(self, session: Session, matched: list[Entry]) -> Outcome:
+        if len(matched) == len(self.handouts):
+            return answer(session)
+        return answer(session, skipped_ids=self.skipped(matched))
 
 
 class Ack(_Report):
@@ -136,12 +143,10 @@ class Ack(_Report):
 
     def run(self, session: Session, context: Context) -> Outcome:
         saved = self.frame.ack.saved
-        # The history has these, so handing them out again would only repeat them.
-        late = self.matching(session, WAITING) if saved else []
         try:
             self.held_run(session)
         except Refusal:
-            if not late:
+            if not (saved and (late := self.matching(session, WAITING))):
                 raise
             self._acknowledge(session, context, late)
             run = session.run
@@ -149,27 +154,31 @@ class Ack(_Report):
             reply = Reply(revision=session.revision, state=state, skipped_ids=self.skipped(late))
             return Outcome(session.revision, reply=reply)
 
-        entries = self.matching(session, HANDED_OUT if saved else (CLAIMED,)) + late
+        # One that waits again is in the saved history, so another hand-out would only repeat it.
+        entries = self.matching(session, _HANDED_OUT_OR_WAITING if saved else (CLAIMED,))
         if entries:
             self._acknowledge(session, context, entries)
-        return answer(session, skipped_ids=self.skipped(entries))
+        return self.answer(session, entries)
 
     def _acknowledge(self, session: Session, context: Context, entries: list[Entry]) -> None:
+        saved = self.frame.ack.saved
+        cause = session_pb2.EVENT_KIND_MESSAGES_SAVED
         for entry in entries:
-            handout = self.handouts[entry.id]
-            place = {"index": handout.index} if handout.HasField("index") else {}
-            if self.frame.ack.saved:
-                session.put(entry.closed(DELIVERED, run_id=self.run_id, **place))
+            if saved:
+                acknowledged = entry.closed(DELIVERED)
+                acknowledged.head.run_id = self.run_id
             else:
-                session.put(entry.but(state=INJECTED, **place))
+                acknowledged = entry.but(state=INJECTED)
+            if (handout := self.handouts[entry.id]).HasField("index"):
+                acknowledged.head.index = handout.index
+            session.put(acknowledged)
 
-        new = [entry for entry in entries if entry.head.state != INJECTED]
-        if any(entry.head.boundary for entry in new):
-            cause = session_pb2.EVENT_KIND_STEER_APPLIED
-        elif new:
-            cause = session_pb2.EVENT_KIND_TURN_ACKNOWLEDGED
-        else:
-            cause = session_pb2.EVENT_KIND_MESSAGES_SAVED
+            if entry.head.state != INJECTED and cause != session_pb2.EVENT_KIND_STEER_APPLIED:
+                cause = (
+                    session_pb2.EVENT_KIND_STEER_APPLIED
+                    if entry.head.boundary
+                    else session_pb2.EVENT_KIND_TURN_ACKNOWLEDGED
+                )
         session.record(cause, context)
 
 
@@ -183,7 +192,7 @@ class Release(_Report):
         if entries:
             release(session, entries)
             session.record(session_pb2.EVENT_KIND_MESSAGES_RELEASED, context)
-        return answer(session, skipped_ids=self.skipped(entries))
+        return self.answer(session, entries)
 
 
 def release(session: Session, entries: list[Entry]) -> None:
@@ -210,4 +219,4 @@ class Reject(_Report):
             for entry in entries:
                 session.put(entry.closed(FAILED, failure_reason=self.reason))
             session.record(session_pb2.EVENT_KIND_MESSAGES_REJECTED, context)
-        return answer(session, skipped_ids=self.skipped(entries))
+        return self.answer(session, entries)

@@ -15,7 +15,7 @@ from steerq.v1 import session_pb2
 from steerq.v1.session_pb2 import RUN_OUTCOME_ABORTED as ABORTED
 from steerq.v1.session_pb2 import RUN_OUTCOME_COMPLETED as COMPLETED
 from steerq.v1.session_pb2 import RUN_OUTCOME_FAILED as RUN_FAILED
-from steerq.v1.session_pb2 import Run, RunEnding, RunOutcome
+from steerq.v1.session_pb2 import RUN_STATE_ENDED, Run, RunEnding, RunOutcome
 from steerq_server.rules import limits
 from steerq_server.rules.clock import timestamp
 from steerq_server.rules.context import Context
@@ -29,7 +29,7 @@ from steerq_server.rules.entry import (
     STEERING,
     WAITING,
     Entry,
-    changed,
+    copied,
 )
 from steerq_server.rules.session import Hold, Session
 
@@ -79,19 +79,16 @@ def end_run(
             ending.parked_ids.append(session.put(_parked(entry, context)).id)
         else:
             left_over.append(entry)
-    ending.sent_back_ids.extend(entry.id for entry in going_back)
-    ending.left_over_ids.extend(entry.id for entry in left_over)
-    _return_to_front(session, going_back + left_over, rerun=outcome in _RERUN, stopped=stopped)
+    if going_back or left_over:
+        ending.sent_back_ids.extend(entry.id for entry in going_back)
+        ending.left_over_ids.extend(entry.id for entry in left_over)
+        _return_to_front(session, going_back + left_over, rerun=outcome in _RERUN, stopped=stopped)
 
-    ended = changed(
-        session.run,
-        state=session_pb2.RUN_STATE_ENDED,
-        state_since=context.timestamp,
-        outcome=outcome,
-        failure_reason=reason,
-        deadline=None,
-        resume_offered=False,
-    )
+    ended = copied(session.run)
+    ended.state, ended.outcome, ended.failure_reason = RUN_STATE_ENDED, outcome, reason
+    ended.state_since.CopyFrom(context.timestamp)
+    ended.resume_offered = False
+    ended.ClearField("deadline")
     session.run, session.hold, session.clear_leftovers = None, Hold(), False
     session.last_run_id, session.last_outcome = ended.id, outcome
     if outcome == COMPLETED:

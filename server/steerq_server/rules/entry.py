@@ -32,10 +32,14 @@ _SCALARS = (int, str)
 _P = TypeVar("_P", bound=Proto)
 
 
+def copied(proto: _P) -> _P:
+    """The rules never modify a proto that they hold."""
+    return proto.__deepcopy__()
+
+
 def changed(proto: _P, **fields: object) -> _P:
-    """A copy with other values; None clears a field. The rules never modify a proto they hold."""
-    copy = type(proto)()
-    copy.CopyFrom(proto)
+    """A copy with other values; None clears a field."""
+    copy = proto.__deepcopy__()
     for name, value in fields.items():
         if isinstance(value, _SCALARS):
             setattr(copy, name, value)
@@ -65,7 +69,10 @@ class Body(NamedTuple):
 
     @classmethod
     def of(cls, payload: Payload, request_ids: Iterable[str]) -> "Body":
-        return cls.encode(Message(payload=payload, request_ids=request_ids))
+        message = Message()
+        message.payload.CopyFrom(payload)
+        message.request_ids.extend(request_ids)
+        return cls(message.SerializeToString(), payload_size(payload), upload_ids(payload))
 
     @classmethod
     def encode(cls, message: Message) -> "Body":
@@ -124,7 +131,11 @@ class Entry(NamedTuple):
 
     def closed(self, state: MessageState.ValueType, **fields: object) -> "Entry":
         """In a final state, without the marks that only mean something while it is open."""
-        return self.but(state=state, held=False, send_now=False, expires_at=None, **fields)
+        head = changed(self.head, **fields) if fields else copied(self.head)
+        head.state = state
+        head.held = head.send_now = False
+        head.ClearField("expires_at")
+        return Entry(self.id, head, self.body)
 
     def requeued(self, position: int, **fields: object) -> "Entry":
         """In the queue, and no longer tied to a run."""

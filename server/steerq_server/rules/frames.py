@@ -1,11 +1,10 @@
 """What every frame of a runtime's stream shares: the fence, and the reply."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from steerq.v1 import session_pb2
 from steerq.v1.frames_pb2 import Reply, RuntimeFrame
-from steerq.v1.session_pb2 import Run, RunOutcome
+from steerq.v1.session_pb2 import Run, RunEnding, RunOutcome
 from steerq_server.rules.callers import Principal
 from steerq_server.rules.command import Command
 from steerq_server.rules.context import Outcome
@@ -17,6 +16,10 @@ from steerq_server.rules.validation import check_id
 
 class Frame(Command):
     """A frame about one run. Its stream was authorized when it opened."""
+
+    # What success means for the stream's hold on the run.
+    takes_hold = False
+    lets_go = False
 
     def __init__(self, principal: Principal, stream: str, frame: RuntimeFrame) -> None:
         self.key = principal.tenant, check_id("session_id", frame.session_id)
@@ -51,15 +54,25 @@ def signals(session: Session) -> tuple[bool, bool]:
     return True, any(entry.head.preempt for entry in session.scan(STEERING))
 
 
-def answer(session: Session, entries: Sequence[Entry] = (), **fields: Any) -> Outcome:
-    steers_waiting, preempt = signals(session)
-    reply = Reply(
-        revision=session.revision,
-        state=session.run.state if session.run else session_pb2.RUN_STATE_ENDED,
-        steers_waiting=steers_waiting,
-        preempt=preempt,
-        **fields,
-    )
+def answer(
+    session: Session,
+    entries: Sequence[Entry] = (),
+    *,
+    run: Run | None = None,
+    ending: RunEnding | None = None,
+    skipped_ids: Sequence[str] = (),
+) -> Outcome:
+    reply = Reply()
+    reply.revision = session.revision
+    reply.state = session.run.state if session.run else session_pb2.RUN_STATE_ENDED
+    if session.count(STEERING):
+        reply.steers_waiting, reply.preempt = signals(session)
+    if run is not None:
+        reply.run.CopyFrom(run)
+    if ending is not None:
+        reply.ending.CopyFrom(ending)
+    if skipped_ids:
+        reply.skipped_ids.extend(skipped_ids)
     return Outcome(session.revision, entries, reply=reply)
 
 

@@ -25,6 +25,8 @@ _REPORTABLE = (
 
 
 class Start(Frame):
+    takes_hold = True
+
     def validate(self) -> None:
         start = self.frame.start
         hold_id = check_id("hold_id", start.hold_id)
@@ -71,6 +73,8 @@ class Dispatch(Command):
 
 
 class Attach(Frame):
+    takes_hold = True
+
     def validate(self) -> None:
         attach = self.frame.attach
         hold_id = check_id("hold_id", attach.hold_id)
@@ -82,6 +86,8 @@ class Attach(Frame):
 
 
 class PauseRun(Frame):
+    lets_go = True
+
     def validate(self) -> None:
         pause = self.frame.pause
         check_reason(pause.reason)
@@ -119,6 +125,8 @@ class PauseRun(Frame):
 
 
 class ResumeHere(Frame):
+    takes_hold = True
+
     def validate(self) -> None:
         resume = self.frame.resume
         hold_id = check_id("hold_id", resume.hold_id)
@@ -155,6 +163,8 @@ class ResumeRun(Request[steering_pb2.ResumeRunRequest]):
 
 
 class Finish(Frame):
+    lets_go = True
+
     def validate(self) -> None:
         check_reason(self.frame.finish.reason)
         if self.frame.finish.outcome not in _REPORTABLE:
@@ -183,13 +193,10 @@ def _begin(
 ) -> Outcome:
     turn = claim_turn(session, run_id) if take_turn else []
     session.hold = hold
-    session.run = Run(
-        id=run_id,
-        state=RUN_STATE_RUNNING,
-        capabilities=capabilities,
-        started_at=context.timestamp,
-        state_since=context.timestamp,
-    )
+    run = session.run = Run(id=run_id, state=RUN_STATE_RUNNING)
+    run.capabilities.CopyFrom(capabilities)
+    run.started_at.CopyFrom(context.timestamp)
+    run.state_since.CopyFrom(context.timestamp)
     session.record(session_pb2.EVENT_KIND_RUN_STARTED, context, run=session.run)
     # So that a start which arrives again after the run has ended does not begin another.
     receipt = Receipt(_run_receipt_key(run_id), b"", Outcome(session.revision))

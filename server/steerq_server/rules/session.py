@@ -15,7 +15,7 @@ from steerq.v1.message_pb2 import MessageState
 from steerq.v1.session_pb2 import Event, EventKind, Run, RunEnding, SessionConfig
 from steerq_server.rules.clock import microseconds
 from steerq_server.rules.context import Context, Key, Receipt
-from steerq_server.rules.entry import OPEN, PARKED, QUEUED, Entry
+from steerq_server.rules.entry import OPEN, PARKED, QUEUED, Entry, copied
 
 DEFAULT_CONFIG = SessionConfig(pool="default")
 
@@ -132,7 +132,10 @@ class Session:
 
     def listed(self, *states: MessageState.ValueType) -> list[Entry]:
         """The entries in any of these states, by position."""
-        places = sorted(place for state in states for place in self._order[state])
+        places = []
+        for state in states:
+            places += self._order[state]
+        places.sort()
         return [self.entries[entry_id] for _, entry_id in places]
 
     def above(self, entry: Entry) -> Entry | None:
@@ -163,7 +166,8 @@ class Session:
     def next_due(self) -> int:
         if self.deleted_at:
             return self.erased_until or self.deleted_at
-        due = microseconds(self.run.deadline) if self.run else 0
+        run = self.run
+        due = microseconds(run.deadline) if run and run.HasField("deadline") else 0
         if self._order[PARKED]:
             expiry = min(microseconds(entry.head.expires_at) for entry in self.scan(PARKED))
             due = min(due or expiry, expiry)
@@ -207,10 +211,14 @@ class Session:
         self.updated_at = context.now
         self.ready_since = (self.ready_since or context.now) if self.is_ready else 0
         self.due_at = self.next_due()
-        event = Event(config=config, run=run, ending=ending) if config or run else Event()
+        event = copied(context.event)
         event.revision, event.kind, event.paused = self.revision, kind, self.paused
-        event.capacity = context.settings.max_per_session
-        event.time.CopyFrom(context.timestamp)
+        if config is not None:
+            event.config.CopyFrom(config)
+        if run is not None:
+            event.run.CopyFrom(run)
+        if ending is not None:
+            event.ending.CopyFrom(ending)
         self.changes.append(Change(event, list(self._touched.values()), self._pieces))
         self._touched, self._pieces = {}, []
 
@@ -241,20 +249,19 @@ class Session:
         return changes
 
     def _swap(self, entry_id: str, entry: Entry | None) -> Entry | None:
-        old = self.entries.pop(entry_id, None)
-        if old:
-            order = self._order[old.head.state]
-            del order[bisect_left(order, (old.head.position, entry_id))]
-            self._tally(old, -1)
-        if entry and entry.head.state in OPEN:
-            self.entries[entry_id] = entry
-            insort(self._order[entry.head.state], (entry.head.position, entry_id))
-            self._tally(entry, 1)
+        if old := self.entries.pop(entry_id, None):
+            _, head, body = old
+            order = self._order[state := head.state]
+            del order[bisect_left(order, (head.position, entry_id))]
+            self.open_bytes -= body.size
+            if state == QUEUED:
+                self.held_count -= head.held
+                self.send_now_count -= head.send_now
+        if entry and (state := entry.head.state) in OPEN:
+            _, head, body = self.entries[entry_id] = entry
+            insort(self._order[state], (head.position, entry_id))
+            self.open_bytes += body.size
+            if state == QUEUED:
+                self.held_count += head.held
+                self.send_now_count += head.send_now
         return old
-
-    def _tally(self, entry: Entry, sign: int) -> None:
-        self.open_bytes += sign * entry.body.size
-        head = entry.head
-        if head.state == QUEUED:
-            self.held_count += sign * head.held
-            self.send_now_count += sign * head.send_now

@@ -16,15 +16,18 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _WEB_URL = re.compile(r"https?://[^/?#\s][^\x00-\x1f\x7f]*", re.IGNORECASE)
 _URI = re.compile(r"[a-z][a-z0-9+.-]*:[^\x00-\x1f\x7f]+", re.IGNORECASE)
 _KIND_BYTES = 2
+_MAX_CHARACTER_BYTES = 4
 _SURELY_FITS = limits.PAYLOAD_BYTES // 5  # Code points, at up to four bytes each.
 
 
 def check_id(field: str, value: str, limit: int = limits.ID_BYTES) -> str:
+    if 0 < len(value) * _MAX_CHARACTER_BYTES <= limit and value.isprintable():
+        return value
     if not value:
         raise invalid(field, "is required")
     if (size := len(value.encode())) > limit:
         raise over_limit(field, size, limit, "bytes")
-    if not value.isprintable() and _CONTROL.search(value):
+    if _CONTROL.search(value):
         raise invalid(field, "must not contain control characters, such as a line break")
     return value
 

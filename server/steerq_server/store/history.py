@@ -13,8 +13,7 @@ from steerq_server.rules.entry import Entry
 from steerq_server.rules.session import Session
 from steerq_server.store.bodies import read_bodies
 from steerq_server.store.database import Source
-from steerq_server.store.records import entry, session_header
-from steerq_server.store.records_pb2 import EventRecord
+from steerq_server.store.records import decode_event, entry, session_header
 from steerq_server.store.sql import Statement, given, keyed_rows, number, same, string, the
 from steerq_server.store.tables import events, messages, receipts, sessions
 
@@ -152,22 +151,22 @@ async def read_backlogs(
     # Read second, so that access is never decided on a session older than its events.
     headers = await read_headers(source, [key for key, _ in cursors])
 
-    records = [(row[0] - 1, EventRecord.FromString(row[2])) for row in rows if row[2]]
-    heads = [(cursors[index][0], head) for index, record in records for head in record.heads]
-    bodies = iter(await read_bodies(source, heads))
+    records = [(row[0] - 1, *decode_event(row[2])) for row in rows if row[2]]
+    wanted = [(cursors[index][0], head) for index, _, heads in records for head in heads]
+    bodies = iter(await read_bodies(source, wanted))
     found: list[list[Revision]] = [[] for _ in cursors]
-    for index, record in records:
-        entries = [entry(head, body) for head in record.heads if (body := next(bodies))]
-        follows = record.event.revision == cursors[index][1] + len(found[index]) + 1
-        if follows and len(entries) == len(record.heads):
-            found[index].append(Revision(record.event, entries))
+    for index, event, heads in records:
+        entries = [entry(head, body) for head in heads if (body := next(bodies))]
+        follows = event.revision == cursors[index][1] + len(found[index]) + 1
+        if follows and len(entries) == len(heads):
+            found[index].append(Revision(event, entries))
 
     # A session with no row at all was crowded out, and has its turn next time.
     reached = {row[0] - 1 for row in rows}
     backlogs = []
     for index, (header, (_, after)) in enumerate(zip(headers, cursors, strict=True)):
         missing = not found[index] and index in reached and header.revision != after
-        if missing and header.revision > after and not any(i == index for i, _ in records):
+        if missing and header.revision > after and not any(i == index for i, *_ in records):
             # The header may be newer than the events that were read.
             missing = not await source.fetch(_HAS_EVENT, the(header.key, revision=after + 1))
         backlogs.append(Backlog(header, None if missing else found[index]))

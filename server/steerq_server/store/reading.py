@@ -28,7 +28,7 @@ from steerq_server.rules.entry import Body, Entry
 from steerq_server.rules.session import Session
 from steerq_server.store.bodies import latest_whole, read_bodies
 from steerq_server.store.database import Link
-from steerq_server.store.records import decode_outcome, decode_session
+from steerq_server.store.records import decode_outcome, decode_session, heads_of
 from steerq_server.store.records_pb2 import OutcomeRecord
 from steerq_server.store.settings import STORED_SETTINGS
 from steerq_server.store.sql import FENCE, NOW, Statement, keyed_rows, same
@@ -232,7 +232,7 @@ async def _receipts(
     link: Link, found: list[tuple[tuple[Key, ReceiptKey], bytes, bytes]]
 ) -> dict[tuple[Key, ReceiptKey], Receipt]:
     records = [(asked, mark, OutcomeRecord.FromString(data)) for asked, mark, data in found]
-    heads = [(asked[0], head) for asked, _, record in records for head in record.heads]
+    heads = [(asked[0], head) for asked, _, record in records for head in heads_of(record)]
     bodies = iter(await read_bodies(link, heads))
     return {
         asked: Receipt(asked[1], mark, decode_outcome(record, [next(bodies) for _ in record.heads]))

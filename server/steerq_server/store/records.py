@@ -1,36 +1,32 @@
 """Sessions, events and outcomes to and from their stored bytes."""
 
 from steerq.v1.message_pb2 import Message
+from steerq.v1.session_pb2 import Event
 from steerq_server.rules.context import Key, Outcome
-from steerq_server.rules.entry import Body, Entry, changed
-from steerq_server.rules.session import DEFAULT_CONFIG, Change, Hold, Session
+from steerq_server.rules.entry import Body, Entry
+from steerq_server.rules.session import DEFAULT_CONFIG, Hold, Session
 from steerq_server.store.records_pb2 import EventRecord, OutcomeRecord, SessionRecord
 
-_PLAIN_FIELDS = (
-    "sequence",
-    "id_prefix",
-    "paused",
-    "clear_leftovers",
-    "last_run_id",
-    "last_outcome",
-    "ready_since",
-    "updated_at",
-    "deleted_at",
-    "erased_until",
-)
+_PLAIN_FIELDS = [each.name for each in SessionRecord.DESCRIPTOR.fields if not each.message_type]
 
-
-# These run for every change. Copying into a field is quicker than passing it to a constructor.
+# These run for every change. Setting a field is quicker than passing it to a constructor.
 
 
 def encode_session(session: Session) -> bytes:
     record = SessionRecord()
     record.config.CopyFrom(session.config)
-    for name in _PLAIN_FIELDS:
-        if value := getattr(session, name):
-            setattr(record, name, value)
+    record.sequence = session.sequence
+    record.id_prefix = session.id_prefix
+    record.paused = session.paused
+    record.last_run_id = session.last_run_id
+    record.last_outcome = session.last_outcome
+    record.ready_since = session.ready_since
+    record.updated_at = session.updated_at
+    if session.deleted_at:
+        record.deleted_at, record.erased_until = session.deleted_at, session.erased_until
     if session.run:
         record.run.CopyFrom(session.run)
+        record.clear_leftovers = session.clear_leftovers
         hold = record.hold
         hold.id, hold.subject, hold.stream, hold.generation = session.hold
     return record.SerializeToString()
@@ -55,12 +51,20 @@ def session_header(key: Key, revision: int | None, encoded: bytes | None) -> Ses
     return decode_session(session, revision, encoded) if revision and encoded else session
 
 
-def encode_event(change: Change) -> bytes:
+def encode_event(event: Event, heads: list[bytes]) -> bytes:
     record = EventRecord()
-    record.event.CopyFrom(change.event)
-    for each in change.entries:
-        record.heads.add().CopyFrom(each.head)
+    record.event = event.SerializeToString()
+    record.heads.extend(heads)
     return record.SerializeToString()
+
+
+def decode_event(encoded: bytes) -> tuple[Event, list[Message]]:
+    record = EventRecord.FromString(encoded)
+    return Event.FromString(record.event), heads_of(record)
+
+
+def heads_of(record: EventRecord | OutcomeRecord) -> list[Message]:
+    return [Message.FromString(each) for each in record.heads]
 
 
 def encode_outcome(outcome: Outcome) -> bytes:
@@ -71,7 +75,7 @@ def encode_outcome(outcome: Outcome) -> bytes:
     record.degraded = outcome.degraded
     record.stopped_run_id = outcome.stopped_run_id
     for each in outcome.entries:
-        record.heads.add().CopyFrom(each.head)
+        record.heads.append(each.head.SerializeToString())
     if outcome.message_ids:
         record.message_ids.extend(outcome.message_ids)
     if outcome.config:
@@ -84,8 +88,8 @@ def decode_outcome(record: OutcomeRecord, bodies: list[Body | None]) -> Outcome:
     return Outcome(
         revision=record.revision,
         entries=[
-            entry(changed(head), body or _ERASED)
-            for head, body in zip(record.heads, bodies, strict=True)
+            entry(head, body or _ERASED)
+            for head, body in zip(heads_of(record), bodies, strict=True)
         ],
         folded=record.folded,
         coalesced=record.coalesced,

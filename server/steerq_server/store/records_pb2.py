@@ -22,23 +22,22 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
-from steerq.v1 import message_pb2 as steerq_dot_v1_dot_message__pb2
 from steerq.v1 import session_pb2 as steerq_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!steerq_server/store/records.proto\x12\x0csteerq.store\x1a\x17steerq/v1/message.proto\x1a\x17steerq/v1/session.proto\"\xe1\x02\n\rSessionRecord\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x11\n\tid_prefix\x18\x02 \x01(\t\x12(\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.steerq.v1.SessionConfig\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12\x1b\n\x03run\x18\x05 \x01(\x0b\x32\x0e.steerq.v1.Run\x12&\n\x04hold\x18\x06 \x01(\x0b\x32\x18.steerq.store.HoldRecord\x12\x17\n\x0f\x63lear_leftovers\x18\x07 \x01(\x08\x12\x13\n\x0blast_run_id\x18\x08 \x01(\t\x12+\n\x0clast_outcome\x18\t \x01(\x0e\x32\x15.steerq.v1.RunOutcome\x12\x13\n\x0bready_since\x18\n \x01(\x03\x12\x12\n\nupdated_at\x18\x0b \x01(\x03\x12\x12\n\ndeleted_at\x18\x0c \x01(\x03\x12\x14\n\x0c\x65rased_until\x18\r \x01(\x03\"M\n\nHoldRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06stream\x18\x03 \x01(\t\x12\x12\n\ngeneration\x18\x04 \x01(\x04\"Q\n\x0b\x45ventRecord\x12\x1f\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x10.steerq.v1.Event\x12!\n\x05heads\x18\x02 \x03(\x0b\x32\x12.steerq.v1.Message\"\xd0\x01\n\rOutcomeRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12!\n\x05heads\x18\x02 \x03(\x0b\x32\x12.steerq.v1.Message\x12\x0e\n\x06\x66olded\x18\x03 \x01(\x08\x12\x11\n\tcoalesced\x18\x04 \x01(\x08\x12\x10\n\x08\x64\x65graded\x18\x05 \x01(\r\x12\x13\n\x0bmessage_ids\x18\x06 \x03(\t\x12\x16\n\x0estopped_run_id\x18\x07 \x01(\t\x12(\n\x06\x63onfig\x18\x08 \x01(\x0b\x32\x18.steerq.v1.SessionConfigb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!steerq_server/store/records.proto\x12\x0csteerq.store\x1a\x17steerq/v1/session.proto\"\xe1\x02\n\rSessionRecord\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x11\n\tid_prefix\x18\x02 \x01(\t\x12(\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.steerq.v1.SessionConfig\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12\x1b\n\x03run\x18\x05 \x01(\x0b\x32\x0e.steerq.v1.Run\x12&\n\x04hold\x18\x06 \x01(\x0b\x32\x18.steerq.store.HoldRecord\x12\x17\n\x0f\x63lear_leftovers\x18\x07 \x01(\x08\x12\x13\n\x0blast_run_id\x18\x08 \x01(\t\x12+\n\x0clast_outcome\x18\t \x01(\x0e\x32\x15.steerq.v1.RunOutcome\x12\x13\n\x0bready_since\x18\n \x01(\x03\x12\x12\n\nupdated_at\x18\x0b \x01(\x03\x12\x12\n\ndeleted_at\x18\x0c \x01(\x03\x12\x14\n\x0c\x65rased_until\x18\r \x01(\x03\"M\n\nHoldRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06stream\x18\x03 \x01(\t\x12\x12\n\ngeneration\x18\x04 \x01(\x04\"+\n\x0b\x45ventRecord\x12\r\n\x05\x65vent\x18\x01 \x01(\x0c\x12\r\n\x05heads\x18\x02 \x03(\x0c\"\xbc\x01\n\rOutcomeRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05heads\x18\x02 \x03(\x0c\x12\x0e\n\x06\x66olded\x18\x03 \x01(\x08\x12\x11\n\tcoalesced\x18\x04 \x01(\x08\x12\x10\n\x08\x64\x65graded\x18\x05 \x01(\r\x12\x13\n\x0bmessage_ids\x18\x06 \x03(\t\x12\x16\n\x0estopped_run_id\x18\x07 \x01(\t\x12(\n\x06\x63onfig\x18\x08 \x01(\x0b\x32\x18.steerq.v1.SessionConfigb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'steerq_server.store.records_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SESSIONRECORD']._serialized_start=102
-  _globals['_SESSIONRECORD']._serialized_end=455
-  _globals['_HOLDRECORD']._serialized_start=457
-  _globals['_HOLDRECORD']._serialized_end=534
-  _globals['_EVENTRECORD']._serialized_start=536
-  _globals['_EVENTRECORD']._serialized_end=617
-  _globals['_OUTCOMERECORD']._serialized_start=620
-  _globals['_OUTCOMERECORD']._serialized_end=828
+  _globals['_SESSIONRECORD']._serialized_start=77
+  _globals['_SESSIONRECORD']._serialized_end=430
+  _globals['_HOLDRECORD']._serialized_start=432
+  _globals['_HOLDRECORD']._serialized_end=509
+  _globals['_EVENTRECORD']._serialized_start=511
+  _globals['_EVENTRECORD']._serialized_end=554
+  _globals['_OUTCOMERECORD']._serialized_start=557
+  _globals['_OUTCOMERECORD']._serialized_end=745
 # @@protoc_insertion_point(module_scope)

@@ -10,7 +10,6 @@ import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.message
-import steerq.v1.message_pb2
 import steerq.v1.session_pb2
 import typing
 
@@ -99,23 +98,24 @@ global___HoldRecord = HoldRecord
 
 @typing.final
 class EventRecord(google.protobuf.message.Message):
-    """events.record. Its messages are heads: no payload and no request ids."""
+    """events.record"""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     EVENT_FIELD_NUMBER: builtins.int
     HEADS_FIELD_NUMBER: builtins.int
+    event: builtins.bytes
+    """An encoded steerq.v1.Event."""
     @property
-    def event(self) -> steerq.v1.session_pb2.Event: ...
-    @property
-    def heads(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[steerq.v1.message_pb2.Message]: ...
+    def heads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Each an encoded steerq.v1.Message, with no payload and no request ids."""
+
     def __init__(
         self,
         *,
-        event: steerq.v1.session_pb2.Event | None = ...,
-        heads: collections.abc.Iterable[steerq.v1.message_pb2.Message] | None = ...,
+        event: builtins.bytes = ...,
+        heads: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["event", b"event"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["event", b"event", "heads", b"heads"]) -> None: ...
 
 global___EventRecord = EventRecord
@@ -140,7 +140,9 @@ class OutcomeRecord(google.protobuf.message.Message):
     degraded: builtins.int
     stopped_run_id: builtins.str
     @property
-    def heads(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[steerq.v1.message_pb2.Message]: ...
+    def heads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """As in EventRecord."""
+
     @property
     def message_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -149,7 +151,7 @@ class OutcomeRecord(google.protobuf.message.Message):
         self,
         *,
         revision: builtins.int = ...,
-        heads: collections.abc.Iterable[steerq.v1.message_pb2.Message] | None = ...,
+        heads: collections.abc.Iterable[builtins.bytes] | None = ...,
         folded: builtins.bool = ...,
         coalesced: builtins.bool = ...,
         degraded: builtins.int = ...,

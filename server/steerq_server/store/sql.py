@@ -22,7 +22,6 @@ from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.selectable import TableValuedAlias
 
-_SEPARATOR = "\x1f"
 _DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
 # The service's only clock.
@@ -45,28 +44,17 @@ class Statement:
         return [values[name] if name in values else self._constants[name] for name in self._names]
 
 
-class Ids(Text):
-    """Text that is never null, and has no control character but the line break."""
-
-
 class Rows:
     """Any number of rows as a table in a statement, sent as one array for each column.
 
-    The column `ordinal` numbers them from 1. A column of type `Ids` is sent as one string, which
-    asyncpg encodes far faster than an array.
+    The column `ordinal` numbers them from 1.
     """
 
     def __init__(self, name: str, **columns: Any) -> None:
-        self.names = list(columns)
         self._parameters = [f"{name}_{each}" for each in columns]
         arrays = [
-            _split(parameter) if kind is Ids else bindparam(parameter, type_=ARRAY(kind))
+            bindparam(parameter, type_=ARRAY(kind))
             for parameter, kind in zip(self._parameters, columns.values(), strict=True)
-        ]
-        self._joined = [
-            each
-            for each, kind in zip(self._parameters, columns.values(), strict=True)
-            if kind is Ids
         ]
         typed = [column(each, kind) for each, kind in columns.items()]
         self.table: TableValuedAlias = (
@@ -77,18 +65,9 @@ class Rows:
         self.c = self.table.c
 
     def bind(self, rows: Sequence[Sequence[object]]) -> dict[str, object]:
-        values: dict[str, Any] = dict.fromkeys(self._parameters, ())
-        if rows:
-            values.update(zip(self._parameters, zip(*rows, strict=True), strict=True))
-        for name in self._joined:
-            values[name] = _SEPARATOR.join(("", *values[name]))
-        return values
-
-
-def _split(parameter: str) -> ColumnElement[Any]:
-    # The string begins with a separator, or one empty id would be the same as none.
-    array = func.string_to_array(string(parameter), literal_column(r"E'\x1f'"), type_=ARRAY(Text))
-    return array[literal_column("2") : literal_column("2147483647")]
+        if not rows:
+            return dict.fromkeys(self._parameters, ())
+        return dict(zip(self._parameters, zip(*rows, strict=True), strict=True))
 
 
 def keyed_rows(name: str, **columns: Any) -> Rows:
