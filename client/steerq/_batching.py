@@ -195,15 +195,15 @@ class Batcher:
 
     async def _exchange(self, batch: list[Call]) -> None:
         """Sends the batch once. Raises if any call is left to be tried again."""
-        requests = [call.request for call in batch]
         method: Any
         request: Any
-        if isinstance(requests[0], queue_pb2.EnqueueRequest):
-            method = self._transport.queue.BatchEnqueue
-            request = queue_pb2.BatchEnqueueRequest(requests=requests)
+        if isinstance(batch[0].request, queue_pb2.EnqueueRequest):
+            method, request = self._transport.queue.BatchEnqueue, queue_pb2.BatchEnqueueRequest()
         else:
-            method = self._transport.steering.BatchSteer
-            request = steering_pb2.BatchSteerRequest(requests=requests)
+            method, request = self._transport.steering.BatchSteer, steering_pb2.BatchSteerRequest()
+        add = request.requests.add
+        for call in batch:
+            add().CopyFrom(call.request)
         response = await self._caller.once(method, request, min(call.deadline for call in batch))
         outcomes: list[tuple[Call, object]] = []
         transient: SteerqError | None = None

@@ -69,7 +69,8 @@ class Hold:
 
     def forget(self, handouts: Iterable[frames_pb2.Handout]) -> None:
         """The service has settled these, so no attach will repeat them."""
-        self._seen.difference_update((each.message_id, each.attempt) for each in handouts)
+        for each in handouts:
+            self._seen.discard((each.message_id, each.attempt))
 
     def take(self, limit: int, max_bytes: int) -> list[message_pb2.Message]:
         taken: list[message_pb2.Message] = []

@@ -141,8 +141,8 @@ class Link:
                 await protocol.writable.wait(lambda: protocol.outbox or self._attempt != attempt)
                 if self._attempt != attempt:
                     return
-                frames = protocol.take_frames()
-            yield steering_pb2.ConnectRequest(frames=frames)
+                request = protocol.take_frames()
+            yield request
 
     async def _watch_lease(self) -> None:
         protocol = self.protocol

@@ -12,7 +12,7 @@ from steerq._errors import SteerqError, Unavailable, from_proto, too_large
 from steerq._runtime.hold import Hold
 from steerq._transport import Signal
 from steerq.v1 import frames_pb2 as pb
-from steerq.v1 import message_pb2, session_pb2
+from steerq.v1 import message_pb2, session_pb2, steering_pb2
 
 logger = logging.getLogger("steerq")
 
@@ -39,6 +39,7 @@ class Pool:
     offered: int = 0
     turns: deque[Hold] = field(default_factory=deque)
     busy: set[Hold] = field(default_factory=set)
+    """The runs that take up a slot: their handlers have yet to return."""
     withdrawn: bool = False
     failure: SteerqError | None = None
 
@@ -75,6 +76,7 @@ class Protocol:
         self.lease = 0.0
         self.generation = 0
         self._leaving = False
+        self._unsent_offers: dict[Pool, Request] = {}
         self._numbers = itertools.count(1)
         self._parts: list[message_pb2.Message] = []
 
@@ -83,25 +85,30 @@ class Protocol:
         return not (self.holds or self.pools or self.pending)
 
     def send(self, owner: Hold | Pool, kind: str, body: Any) -> Request:
-        frame = pb.RuntimeFrame(number=next(self._numbers), **{kind: body})
+        frame = pb.RuntimeFrame()
+        number = frame.number = next(self._numbers)
+        getattr(frame, kind).CopyFrom(body)
         if isinstance(owner, Hold):
             frame.session_id, frame.run_id = owner.session_id, owner.run_id
         if (size := frame.ByteSize()) > _MAX_BYTES:
             raise too_large(kind, _MAX_BYTES, size, "bytes")
-        request = self.pending[frame.number] = Request(kind, frame, size, owner)
+        request = self.pending[number] = Request(kind, frame, size, owner)
         if self.open:
             self.outbox.append(request)
-            self.writable.notify()
+            if len(self.outbox) == 1:
+                self.writable.notify()
         return request
 
-    def take_frames(self) -> list[pb.RuntimeFrame]:
-        frames: list[pb.RuntimeFrame] = []
-        size = 0
-        while self.outbox and len(frames) < _MAX_FRAMES and size < _MAX_BYTES // 2:
+    def take_frames(self) -> steering_pb2.ConnectRequest:
+        self._unsent_offers.clear()
+        message = steering_pb2.ConnectRequest()
+        add, size = message.frames.add, 0
+        for _ in range(min(len(self.outbox), _MAX_FRAMES)):
             request = self.outbox.popleft()
-            frames.append(request.frame)
-            size += request.size
-        return frames
+            add().CopyFrom(request.frame)
+            if (size := size + request.size) >= _MAX_BYTES // 2:
+                break
+        return message
 
     def finish(self, hold: Hold, frame: pb.FinishFrame | None = None) -> Request | None:
         """Ends the run, as abandoned unless told otherwise, if there is anything to end."""
@@ -114,14 +121,17 @@ class Protocol:
         return self.send(hold, "finish", frame)
 
     def offer(self, pool: Pool) -> None:
-        """Offers the pool's free slots."""
+        """Offers the pool's free slots, in one frame however many come free before it is sent."""
         slots = min(pool.concurrency - len(pool.busy), _MAX_SLOTS) - pool.offered
         if slots > 0 and self.open and not pool.withdrawn:
             pool.offered += slots
+            if unsent := self._unsent_offers.get(pool):
+                unsent.frame.offer.slots += slots
+                return
             frame = pb.OfferFrame(
                 pool=pool.name, slots=slots, capabilities=pool.capabilities, hold_id=pool.hold_id
             )
-            self.send(pool, "offer", frame)
+            self._unsent_offers[pool] = self.send(pool, "offer", frame)
 
     def withdraw(self, pool: Pool) -> Request | None:
         """Takes the pool's slots back. Turns may still come until that is answered."""
@@ -145,12 +155,13 @@ class Protocol:
         if frame.more:
             self._parts.extend(frame.messages)
             return
-        messages, self._parts = [*self._parts, *frame.messages], []
-        kind = frame.WhichOneof("kind")
-        if frame.number:
-            if request := self.pending.get(frame.number):
+        messages = frame.messages[:]
+        if self._parts:
+            messages, self._parts = self._parts + messages, []
+        if number := frame.number:
+            if request := self.pending.get(number):
                 self._on_answer(request, frame, messages)
-        elif kind == "welcome":
+        elif (kind := frame.WhichOneof("kind")) == "welcome":
             self._on_welcome(frame.welcome)
         elif kind == "turn":
             self._on_turn(frame, messages)
@@ -304,6 +315,7 @@ class Protocol:
     def disconnected(self) -> None:
         self.open = self.in_contact = False
         self.outbox.clear()
+        self._unsent_offers.clear()
         self._parts = []
         for pool in self.pools.values():
             pool.offered = 0

@@ -19,6 +19,8 @@ from steerq._views.session import OUTCOMES, RunEnding, RunInfo, RunOutcome, endi
 from steerq.v1 import frames_pb2 as pb
 
 Messages = Message | Iterable[Message]
+_Report = pb.AckFrame | pb.ReleaseFrame | pb.RejectFrame
+_SINGLE = (Message, str)
 
 
 class RunFacts:
@@ -167,7 +169,8 @@ class AsyncRun(RunFacts):
             index: The first one's place in the run's content; each next one gets one more.
             saved: The history is durable, so they are delivered now and never handed out again.
         """
-        handouts = _handouts(messages, index)
+        frame = pb.AckFrame(saved=saved)
+        handouts = _name(messages, frame, index)
         with self._link.lock:
             unsaved = self._hold.unsaved
             for handout in handouts:
@@ -176,7 +179,7 @@ class AsyncRun(RunFacts):
                     handout.CopyFrom(earlier)
                 if not saved:
                     unsaved[handout.message_id] = handout
-            await self._report("ack", pb.AckFrame(messages=handouts, saved=saved))
+            await self._report("ack", frame)
 
     async def saved(self) -> None:
         """Says that the history is durable, which delivers all that is injected so far."""
@@ -188,29 +191,31 @@ class AsyncRun(RunFacts):
 
     async def release(self, messages: Messages) -> None:
         """Gives messages back, in order: steers to the next pull, a turn to the queue's front."""
-        await self._give_up("release", pb.ReleaseFrame(messages=_handouts(messages)))
+        await self._give_up("release", pb.ReleaseFrame(), messages)
 
     async def reject(self, messages: Messages, reason: str) -> None:
         """Fails messages with a reason that their sender sees, such as a guardrail's name."""
-        frame = build(pb.RejectFrame, messages=_handouts(messages), reason=reason)
-        await self._give_up("reject", frame)
+        await self._give_up("reject", build(pb.RejectFrame, reason=reason), messages)
 
-    async def _give_up(self, kind: str, frame: pb.ReleaseFrame | pb.RejectFrame) -> None:
+    async def _give_up(
+        self, kind: str, frame: pb.ReleaseFrame | pb.RejectFrame, messages: Messages
+    ) -> None:
+        handouts = _name(messages, frame)
         with self._link.lock:
             hold = self._hold
-            for handout in frame.messages:
+            for handout in handouts:
                 hold.unsaved.pop(handout.message_id, None)
             if kind == "release" and frame.messages:
                 frame.messages.extend(hold.give_back())
             await self._report(kind, frame)
 
-    async def _report(self, kind: str, frame: Any) -> None:
+    async def _report(self, kind: str, frame: _Report) -> None:
         """Sends news of messages, even for a stopped run: its ending depends on it."""
         hold, link = self._hold, self._link
         if frame.messages:
             self._check_not_paused()
             # A late saved ack still spares its messages a second hand-out.
-            if not link.closing and (not hold.finished or (kind == "ack" and frame.saved)):
+            if not link.closing and (not hold.finished or getattr(frame, "saved", False)):
                 link.connect()
                 await link.answer(hold, link.protocol.send(hold, kind, frame))
         # Only once, so that a handler that is cleaning up can report all that it has to.
@@ -327,20 +332,17 @@ class AsyncRun(RunFacts):
             )
 
 
-def _handouts(messages: Messages, index: int | None = None) -> list[pb.Handout]:
-    messages = [messages] if isinstance(messages, Message | str) else list(messages)
-    for each in messages:
-        if not isinstance(each, Message):  # An id alone does not say which attempt is meant.
-            raise invalid("messages", f"Give a Message as pulled, not a {type(each).__name__}.")
-    return [
-        build(
-            pb.Handout,
-            message_id=message.id,
-            attempt=message.attempt,
-            index=None if index is None else index + offset,
+def _name(messages: Messages, frame: _Report, index: int | None = None) -> list[pb.Handout]:
+    """Adds the messages to the frame."""
+    handouts: list[pb.Handout] = []
+    for message in [messages] if isinstance(messages, _SINGLE) else messages:
+        if not isinstance(message, Message):  # An id alone does not say which attempt is meant.
+            raise invalid("messages", f"Give a Message as pulled, not a {type(message).__name__}.")
+        place = None if index is None else index + len(handouts)
+        handouts.append(
+            build(frame.messages.add, message_id=message.id, attempt=message.attempt, index=place)
         )
-        for offset, message in enumerate(messages)
-    ]
+    return handouts
 
 
 def _remainder(frame: pb.PullFrame, hold: Hold) -> pb.PullFrame | None:

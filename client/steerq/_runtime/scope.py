@@ -81,11 +81,13 @@ class RunScope:
         hold: Hold,
         policy: Policy,
         opening: pb.StartFrame | pb.ResumeFrame | None = None,
+        on_finishing: Callable[[Hold], None] = lambda _: None,
     ) -> None:
         self._link = link
         self._hold = hold
         self._policy = policy
         self._opening = opening
+        self._on_finishing = on_finishing
         self._task: asyncio.Task[object] | None = None
         self._earlier_cancellations = 0
         self._cancelled = False
@@ -159,6 +161,7 @@ class RunScope:
     async def _finish(self, error: BaseException | None) -> None:
         link, hold, protocol = self._link, self._hold, self._link.protocol
         with link.lock:
+            self._on_finishing(hold)
             if request := protocol.finish(hold, self._finish_frame(error)):
                 # A process that is on its way out should not linger for an absent service.
                 leaving = error is not None and not isinstance(error, Exception)

@@ -57,7 +57,9 @@ class Worker:
         while True:
             while pool.turns:
                 hold = pool.turns.popleft()
-                scope = self._scopes[hold] = RunScope(self._link, hold, self._policy)
+                scope = self._scopes[hold] = RunScope(
+                    self._link, hold, self._policy, on_finishing=self._free_slot
+                )
                 self._link.transport.spawn(self._handle(hold, scope))
             remaining = None if deadline is None else deadline - monotonic()
             if done() or (remaining is not None and remaining <= 0):
@@ -73,10 +75,18 @@ class Worker:
         finally:
             with self._link.lock:
                 del self._scopes[hold]
-                self._pool.busy.discard(hold)
-                self._link.protocol.offer(self._pool)
-                if not self._pool.busy:
+                self._free_slot(hold)
+                if not self._scopes:
                     self._pool.changed.notify()
+
+    def _free_slot(self, hold: Hold) -> None:
+        """Offered beside the finish, it lets the service begin the next turn in the same write."""
+        if hold in self._pool.busy:
+            self._pool.busy.remove(hold)
+            self._link.protocol.offer(self._pool)
+
+    def _is_idle(self) -> bool:
+        return not (self._pool.busy or self._scopes)
 
     async def _wind_down(self, grace: float) -> None:
         link, pool, protocol = self._link, self._pool, self._link.protocol
@@ -84,7 +94,8 @@ class Worker:
             # Turns may come until the withdrawal is answered. They get the same grace.
             request = protocol.withdraw(pool)
             await self._work(
-                lambda: link.closing or (not pool.busy and (request is None or request.done)), grace
+                lambda: link.closing or (self._is_idle() and (request is None or request.done)),
+                grace,
             )
         finally:
             if protocol.pools.get(pool.name) is pool:
@@ -99,7 +110,7 @@ class Worker:
             scope.cancel()
         try:
             # A moment for handlers to unwind, so that their last acks go ahead of the finish.
-            await self._work(lambda: not pool.busy, PATIENCE)
+            await self._work(self._is_idle, PATIENCE)
         finally:
             finishes = [(hold, protocol.finish(hold)) for hold in pool.busy]
         for hold, request in finishes:
