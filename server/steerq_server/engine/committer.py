@@ -6,7 +6,8 @@ next. A session is in at most one batch at a time, which is what keeps its comma
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVarTuple
+from functools import partial
+from typing import Any, TypeVarTuple
 
 import structlog
 
@@ -32,8 +33,9 @@ Observer = Callable[[Session, Sequence[Change]], None]
 _LANES = 2
 # A batch has a fixed cost of several commands, so fewer than this wait for the lane that is busy.
 _WORTH_A_LANE = 24
-# gRPC hands over new calls one for each turn of the event loop, and each takes a few to get here.
-_TURNS_TO_ARRIVE = 8
+# gRPC hands over new calls one at a time, each some turns of the event loop after the last. The
+# fuller the last batch, the likelier another call is, so this many are waited for each it had.
+_TURNS_TO_ARRIVE = 6
 _Ts = TypeVarTuple("_Ts")
 
 
@@ -83,22 +85,22 @@ class Committer:
     async def execute_all(self, commands: Sequence[Command]) -> list[Result]:
         """Submits them in order. Cancelling the wait does not withdraw them."""
         self.backlog.check_room()
-        results: dict[int, Result] = {}
+        results: list[Any] = [None] * len(commands)
+        remaining = len(commands)
         finished = asyncio.get_running_loop().create_future()
 
-        def collector(index: int) -> Callable[[Result], None]:
-            def collect(result: Result) -> None:
-                results[index] = result
-                if len(results) == len(commands) and not finished.done():
-                    finished.set_result(None)
-
-            return collect
+        def collect(index: int, result: Result) -> None:
+            nonlocal remaining
+            results[index] = result
+            remaining -= 1
+            if not remaining and not finished.done():
+                finished.set_result(None)
 
         for index, command in enumerate(commands):
-            self.submit(command, collector(index))
+            self.submit(command, partial(collect, index))
         if commands:
             await finished
-        return [results[index] for index in range(len(commands))]
+        return results
 
     async def run(self) -> None:
         try:
@@ -133,11 +135,12 @@ class Committer:
             if batch := self.backlog.gather(contested=lane.contested):
                 if self.backlog and not self._waking:
                     self._wake_if_worthwhile()
+                load = min(len(batch), _WORTH_A_LANE)
                 await self._process(lane, batch)
                 if lane.contested:
                     self._wake(contested=False)
                 elif self.backlog:
-                    await self._let_calls_in()
+                    await self._let_calls_in(load * _TURNS_TO_ARRIVE)
                 continue
             self._idle.set()
             sleeper = asyncio.get_running_loop().create_future()
@@ -145,10 +148,10 @@ class Committer:
             await sleeper
             self._waking = self._waking and lane.contested
 
-    async def _let_calls_in(self) -> None:
+    async def _let_calls_in(self, patience: int) -> None:
         """Under load, takes in the calls that gRPC already has, so that they share a batch."""
         seen = quiet_turns = 0
-        while 0 < len(self.backlog) < _WORTH_A_LANE and quiet_turns < _TURNS_TO_ARRIVE:
+        while 0 < len(self.backlog) < _WORTH_A_LANE and quiet_turns < patience:
             quiet_turns = quiet_turns + 1 if len(self.backlog) == seen else 0
             seen = len(self.backlog)
             await asyncio.sleep(0)

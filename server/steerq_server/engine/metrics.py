@@ -55,13 +55,16 @@ STEER_TO_ACK = Histogram(
 
 
 def count_admissions(results: Sequence[object]) -> None:
-    new = [each for each in results if isinstance(each, Outcome) and not each.replayed]
-    ADMISSIONS.inc(len(new))
-    if folds := sum(each.folded for each in new):
+    admissions = folds = 0
+    for each in results:
+        if isinstance(each, Outcome) and not each.replayed:
+            admissions += 1
+            folds += each.folded
+            if each.degraded:
+                DEGRADES.labels(ErrorReason.Name(each.degraded).removeprefix("ERROR_REASON_")).inc()
+    ADMISSIONS.inc(admissions)
+    if folds:
         FOLDS.inc(folds)
-    for each in new:
-        if each.degraded:
-            DEGRADES.labels(ErrorReason.Name(each.degraded).removeprefix("ERROR_REASON_")).inc()
 
 
 @cache

@@ -46,16 +46,15 @@ class Bulk:
             return func.split_part(line, _literal(_BETWEEN_FIELDS), number)
 
         def value(column: Column[Any]) -> ColumnElement[Any]:
+            if column.name in shared:
+                return shared[column.name]
             if isinstance(column.type, LargeBinary):
                 data = bindparam(self._parameter(column), type_=LargeBinary)
                 return func.substr(data, cast(field(), Integer), cast(field(), Integer))
             text = func.nullif(field(), _literal(NULL)) if column.nullable else field()
             return text if isinstance(column.type, Text) else cast(text, column.type)
 
-        values = {each.name: value(each) for each in table.c if each.name not in shared} | {
-            **shared
-        }
-        self.table = select(*(values[name].label(name) for name in table.c.keys())).subquery()  # noqa: SIM118
+        self.table = select(*(value(each).label(each.name) for each in table.c)).subquery()
         self._fields = next(numbers) - 1
         self._format = _BETWEEN_FIELDS.join(["%s"] * self._fields)
         self._binary_parameters = [
