@@ -34,20 +34,33 @@ async def live_runs(client, count):
 
 
 async def deliver(rig):
+    """As for the peers, each receiver is a task that lasts, and its sender waits for it."""
+    acknowledged = {}
+
+    async def receive(run):
+        while await run.wait_for_steer():
+            steers = await run.pull()
+            assert len(steers) == 1
+            await run.ack(steers, index=0, saved=True)
+            acknowledged.pop(run.session_id).set_result(None)
+
+    async def step(caller, _):
+        chat, _ = runs[caller]
+        done = acknowledged[chat.id] = asyncio.get_running_loop().create_future()
+        await chat.steer(TEXT, strict=True)
+        await done
+
     with rig.server() as server:
-        async with server.async_client() as client, live_runs(client, CALLERS) as runs:
-
-            async def receive(run):
-                await run.wait_for_steer()
-                steers = await run.pull()
-                assert len(steers) == 1
-                await run.ack(steers, index=0, saved=True)
-
-            async def step(caller, _):
-                chat, run = runs[caller]
-                await asyncio.gather(receive(run), chat.steer(TEXT, strict=True))
-
-            return {"rate": await rig.rate(step)}
+        async with (
+            server.async_client() as client,
+            live_runs(client, CALLERS) as runs,
+            asyncio.TaskGroup() as group,
+        ):
+            receivers = [group.create_task(receive(run)) for _, run in runs]
+            rate = await rig.rate(step)
+            for each in receivers:
+                each.cancel()
+            return {"rate": rate}
 
 
 async def _wake(rig, sending_server, holding_server):
