@@ -60,7 +60,9 @@ def _lock_number(tenant: ColumnElement[str], session_id: ColumnElement[str]) -> 
 
 
 @cache
-def _statement(children: tuple[Table, ...], try_locks: bool, assuming: bool) -> Statement:
+def _statement(
+    children: tuple[Table, ...], *, try_locks: bool, assuming: bool, lone: bool
+) -> Statement:
     new = _BULK[tables.sessions].table
     proposed = select(new)
     if assuming:
@@ -77,13 +79,15 @@ def _statement(children: tuple[Table, ...], try_locks: bool, assuming: bool) -> 
     written = upsert(head, where=guard).returning(*tables.sessions.primary_key, _NOT_FORGOTTEN)
     won = written.cte("won")
 
+    winners = select(won.c.tenant, won.c.session_id)
     # Nearly always every session wins, which spares looking each up and listing them.
     all_won = select(func.count()).select_from(won).scalar_subquery() == number("count")
-    winners = select(won.c.tenant, won.c.session_id)
-    statement = union_all(winners.where(~all_won), select(null(), null()).where(all_won))
+    some_or_all = union_all(winners.where(~all_won), select(null(), null()).where(all_won))
+    statement = winners if lone else some_or_all
     for table in children:
         rows = _BULK[table].table
-        has_won = all_won | tuple_(rows.c.tenant, rows.c.session_id).in_(winners)
+        is_winner = tuple_(rows.c.tenant, rows.c.session_id).in_(winners)
+        has_won = winners.exists() if lone else all_won | is_winner  # Less for Postgres to set up.
         child = insert(table).from_select(rows.c.keys(), select(rows).where(has_won))
         child = upsert(child) if table is tables.messages else child
         statement = statement.add_cte(child.cte(f"{table.name}_written"))
@@ -140,7 +144,10 @@ class Write:
         used = tuple(table for table, rows in self._rows.items() if rows)
         for table in used:
             values |= _BULK[table].bind(self._rows[table])
-        won = await link.fetch(_statement(used[1:], try_locks, assumed is not None), values)
+        statement = _statement(
+            used[1:], try_locks=try_locks, assuming=bool(assumed), lone=len(self._sessions) == 1
+        )
+        won = await link.fetch(statement, values)
         if won and won[0][0] is None:
             return {session.key for session in self._sessions}
         return {(row[0], row[1]) for row in won}
