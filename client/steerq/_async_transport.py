@@ -33,17 +33,17 @@ class AsyncTransport(Transport):
     async def call(self, method: Any, request: object, timeout: float | None) -> Any:
         self.check_open()
         try:
-            return await method(request, timeout=timeout, metadata=self._metadata)
+            return await method(request, timeout=timeout, metadata=self.metadata)
         except grpc.RpcError as error:
             raise self.failure(error) from None
         except asyncio.CancelledError:
-            if self.closed and not _task_is_cancelled():
+            if self.closed and not task_is_cancelled():
                 raise client_closed() from None
             raise
 
     def stream(self, method: Any, request: object) -> Stream[Any]:
         self.check_open()
-        return _Stream(self, method(request, metadata=self._metadata))
+        return _Stream(self, method(request, metadata=self.metadata))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -74,7 +74,7 @@ class AsyncTransport(Transport):
             await asyncio.wait(tasks, timeout=1)
 
 
-def _task_is_cancelled() -> bool:
+def task_is_cancelled() -> bool:
     """grpc.aio also raises CancelledError for a call that was cancelled from elsewhere."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
@@ -91,7 +91,7 @@ class _Stream:
         except grpc.RpcError as error:
             raise self._transport.failure(error) from None
         except asyncio.CancelledError:
-            if _task_is_cancelled():
+            if task_is_cancelled():
                 raise
             return None
         return None if response is grpc.aio.EOF else response

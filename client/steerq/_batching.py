@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from steerq._caller import Caller
+from steerq._courier import Courier
 from steerq._errors import SteerqError, Unavailable, client_closed, from_proto, timed_out
 from steerq._transport import Future
 from steerq.v1 import queue_pb2, steering_pb2
@@ -88,6 +89,7 @@ class Batcher:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._transport = caller.transport
+        self._courier = Courier(caller)
         self._lines = _Lines()
         self._senders = 0
         self._sender_starting = False
@@ -195,19 +197,15 @@ class Batcher:
 
     async def _exchange(self, batch: list[Call]) -> None:
         """Sends the batch once. Raises if any call is left to be tried again."""
-        method: Any
-        request: Any
-        if isinstance(batch[0].request, queue_pb2.EnqueueRequest):
-            method, request = self._transport.queue.BatchEnqueue, queue_pb2.BatchEnqueueRequest()
-        else:
-            method, request = self._transport.steering.BatchSteer, steering_pb2.BatchSteerRequest()
-        add = request.requests.add
+        request = steering_pb2.SendRequest()
+        is_enqueue = isinstance(batch[0].request, queue_pb2.EnqueueRequest)
+        add = (request.enqueue if is_enqueue else request.steer).requests.add
         for call in batch:
             add().CopyFrom(call.request)
-        response = await self._caller.once(method, request, min(call.deadline for call in batch))
+        results = await self._courier.carry(request, min(call.deadline for call in batch))
         outcomes: list[tuple[Call, object]] = []
         transient: SteerqError | None = None
-        for call, result in zip(batch, response.results, strict=True):
+        for call, result in zip(batch, results, strict=True):
             if not result.HasField("error"):
                 outcomes.append((call, result.response))
             elif isinstance(error := from_proto(result.error), Unavailable):
@@ -216,6 +214,7 @@ class Batcher:
                 outcomes.append((call, error))
         self._settle(outcomes)
         if transient:
+            self._courier.avoid_streams()
             raise transient
 
     def _settle(self, outcomes: list[tuple[Call, Any]]) -> None:

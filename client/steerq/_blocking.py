@@ -69,7 +69,7 @@ class BlockingTransport(Transport):
         if isinstance(request, AsyncIterator):
             request = iterate(request)
         try:
-            return method(request, timeout=timeout, metadata=self._metadata)
+            return method(request, timeout=timeout, metadata=self.metadata)
         except ValueError:
             self.check_open()  # Another thread may have just closed the channel.
             raise

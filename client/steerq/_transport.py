@@ -72,7 +72,7 @@ class Transport(ABC):
         self.address = endpoint.address
         self.closed = False
         self._endpoint = endpoint
-        self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
+        self.metadata = (("authorization", f"Bearer {endpoint.token}"),)
         self._given_channel = channel
         self._own_channel: Any = None
 

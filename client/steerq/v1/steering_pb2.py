@@ -26,45 +26,50 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from steerq.v1 import errors_pb2 as steerq_dot_v1_dot_errors__pb2
 from steerq.v1 import frames_pb2 as steerq_dot_v1_dot_frames__pb2
 from steerq.v1 import message_pb2 as steerq_dot_v1_dot_message__pb2
+from steerq.v1 import queue_pb2 as steerq_dot_v1_dot_queue__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18steerq/v1/steering.proto\x12\tsteerq.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16steerq/v1/errors.proto\x1a\x16steerq/v1/frames.proto\x1a\x17steerq/v1/message.proto\"\xcf\x01\n\x0cSteerRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12#\n\x07payload\x18\x04 \x01(\x0b\x32\x12.steerq.v1.Payload\x12#\n\x07urgency\x18\x05 \x01(\x0e\x32\x12.steerq.v1.Urgency\x12\x0e\n\x06strict\x18\x06 \x01(\x08\x12\x0c\n\x04park\x18\x07 \x01(\x08\x12\x0e\n\x06run_id\x18\x08 \x01(\t\"\x98\x01\n\rSteerResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12#\n\x07message\x18\x02 \x01(\x0b\x32\x12.steerq.v1.Message\x12\x0e\n\x06\x66olded\x18\x03 \x01(\x08\x12(\n\x08\x64\x65graded\x18\x04 \x01(\x0e\x32\x16.steerq.v1.ErrorReason\x12\x16\n\x0estopped_run_id\x18\x05 \x01(\t\">\n\x11\x42\x61tchSteerRequest\x12)\n\x08requests\x18\x01 \x03(\x0b\x32\x17.steerq.v1.SteerRequest\"=\n\x12\x42\x61tchSteerResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.steerq.v1.SteerResult\"h\n\x0bSteerResult\x12,\n\x08response\x18\x01 \x01(\x0b\x32\x18.steerq.v1.SteerResponseH\x00\x12!\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.steerq.v1.ErrorH\x00\x42\x08\n\x06result\"\x8d\x01\n\x0eStopRunRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\"\n\x04then\x18\x05 \x01(\x0e\x32\x14.steerq.v1.AfterStop\";\n\x0fStopRunResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x16\n\x0estopped_run_id\x18\x02 \x01(\t\"\x95\x01\n\x10ResumeRunRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12(\n\x07payload\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\"%\n\x11ResumeRunResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\"]\n\x12\x43laimParkedRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"M\n\x13\x43laimParkedResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12$\n\x08messages\x18\x02 \x03(\x0b\x32\x12.steerq.v1.Message\"9\n\x0e\x43onnectRequest\x12\'\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x17.steerq.v1.RuntimeFrame\":\n\x0f\x43onnectResponse\x12\'\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x17.steerq.v1.ServiceFrame*{\n\x07Urgency\x12\x17\n\x13URGENCY_UNSPECIFIED\x10\x00\x12\x14\n\x10URGENCY_BOUNDARY\x10\x01\x12\x13\n\x0fURGENCY_PREEMPT\x10\x02\x12\x15\n\x11URGENCY_INTERRUPT\x10\x03\x12\x15\n\x11URGENCY_PREFERRED\x10\x04*k\n\tAfterStop\x12\x1a\n\x16\x41\x46TER_STOP_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x41\x46TER_STOP_HOLD\x10\x01\x12\x17\n\x13\x41\x46TER_STOP_CONTINUE\x10\x02\x12\x14\n\x10\x41\x46TER_STOP_CLEAR\x10\x03\x32\xb6\x03\n\x0fSteeringService\x12:\n\x05Steer\x12\x17.steerq.v1.SteerRequest\x1a\x18.steerq.v1.SteerResponse\x12I\n\nBatchSteer\x12\x1c.steerq.v1.BatchSteerRequest\x1a\x1d.steerq.v1.BatchSteerResponse\x12@\n\x07StopRun\x12\x19.steerq.v1.StopRunRequest\x1a\x1a.steerq.v1.StopRunResponse\x12\x46\n\tResumeRun\x12\x1b.steerq.v1.ResumeRunRequest\x1a\x1c.steerq.v1.ResumeRunResponse\x12L\n\x0b\x43laimParked\x12\x1d.steerq.v1.ClaimParkedRequest\x1a\x1e.steerq.v1.ClaimParkedResponse\x12\x44\n\x07\x43onnect\x12\x19.steerq.v1.ConnectRequest\x1a\x1a.steerq.v1.ConnectResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18steerq/v1/steering.proto\x12\tsteerq.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16steerq/v1/errors.proto\x1a\x16steerq/v1/frames.proto\x1a\x17steerq/v1/message.proto\x1a\x15steerq/v1/queue.proto\"\xcf\x01\n\x0cSteerRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12#\n\x07payload\x18\x04 \x01(\x0b\x32\x12.steerq.v1.Payload\x12#\n\x07urgency\x18\x05 \x01(\x0e\x32\x12.steerq.v1.Urgency\x12\x0e\n\x06strict\x18\x06 \x01(\x08\x12\x0c\n\x04park\x18\x07 \x01(\x08\x12\x0e\n\x06run_id\x18\x08 \x01(\t\"\x98\x01\n\rSteerResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12#\n\x07message\x18\x02 \x01(\x0b\x32\x12.steerq.v1.Message\x12\x0e\n\x06\x66olded\x18\x03 \x01(\x08\x12(\n\x08\x64\x65graded\x18\x04 \x01(\x0e\x32\x16.steerq.v1.ErrorReason\x12\x16\n\x0estopped_run_id\x18\x05 \x01(\t\">\n\x11\x42\x61tchSteerRequest\x12)\n\x08requests\x18\x01 \x03(\x0b\x32\x17.steerq.v1.SteerRequest\"=\n\x12\x42\x61tchSteerResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.steerq.v1.SteerResult\"h\n\x0bSteerResult\x12,\n\x08response\x18\x01 \x01(\x0b\x32\x18.steerq.v1.SteerResponseH\x00\x12!\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.steerq.v1.ErrorH\x00\x42\x08\n\x06result\"x\n\x0bSendRequest\x12\x31\n\x07\x65nqueue\x18\x01 \x01(\x0b\x32\x1e.steerq.v1.BatchEnqueueRequestH\x00\x12-\n\x05steer\x18\x02 \x01(\x0b\x32\x1c.steerq.v1.BatchSteerRequestH\x00\x42\x07\n\x05\x62\x61tch\"{\n\x0cSendResponse\x12\x32\n\x07\x65nqueue\x18\x01 \x01(\x0b\x32\x1f.steerq.v1.BatchEnqueueResponseH\x00\x12.\n\x05steer\x18\x02 \x01(\x0b\x32\x1d.steerq.v1.BatchSteerResponseH\x00\x42\x07\n\x05\x62\x61tch\"\x8d\x01\n\x0eStopRunRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\"\n\x04then\x18\x05 \x01(\x0e\x32\x14.steerq.v1.AfterStop\";\n\x0fStopRunResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x16\n\x0estopped_run_id\x18\x02 \x01(\t\"\x95\x01\n\x10ResumeRunRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12(\n\x07payload\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\"%\n\x11ResumeRunResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\"]\n\x12\x43laimParkedRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x10.steerq.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"M\n\x13\x43laimParkedResponse\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12$\n\x08messages\x18\x02 \x03(\x0b\x32\x12.steerq.v1.Message\"9\n\x0e\x43onnectRequest\x12\'\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x17.steerq.v1.RuntimeFrame\":\n\x0f\x43onnectResponse\x12\'\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x17.steerq.v1.ServiceFrame*{\n\x07Urgency\x12\x17\n\x13URGENCY_UNSPECIFIED\x10\x00\x12\x14\n\x10URGENCY_BOUNDARY\x10\x01\x12\x13\n\x0fURGENCY_PREEMPT\x10\x02\x12\x15\n\x11URGENCY_INTERRUPT\x10\x03\x12\x15\n\x11URGENCY_PREFERRED\x10\x04*k\n\tAfterStop\x12\x1a\n\x16\x41\x46TER_STOP_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x41\x46TER_STOP_HOLD\x10\x01\x12\x17\n\x13\x41\x46TER_STOP_CONTINUE\x10\x02\x12\x14\n\x10\x41\x46TER_STOP_CLEAR\x10\x03\x32\xf3\x03\n\x0fSteeringService\x12:\n\x05Steer\x12\x17.steerq.v1.SteerRequest\x1a\x18.steerq.v1.SteerResponse\x12I\n\nBatchSteer\x12\x1c.steerq.v1.BatchSteerRequest\x1a\x1d.steerq.v1.BatchSteerResponse\x12;\n\x04Send\x12\x16.steerq.v1.SendRequest\x1a\x17.steerq.v1.SendResponse(\x01\x30\x01\x12@\n\x07StopRun\x12\x19.steerq.v1.StopRunRequest\x1a\x1a.steerq.v1.StopRunResponse\x12\x46\n\tResumeRun\x12\x1b.steerq.v1.ResumeRunRequest\x1a\x1c.steerq.v1.ResumeRunResponse\x12L\n\x0b\x43laimParked\x12\x1d.steerq.v1.ClaimParkedRequest\x1a\x1e.steerq.v1.ClaimParkedResponse\x12\x44\n\x07\x43onnect\x12\x19.steerq.v1.ConnectRequest\x1a\x1a.steerq.v1.ConnectResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'steerq.v1.steering_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_URGENCY']._serialized_start=1429
-  _globals['_URGENCY']._serialized_end=1552
-  _globals['_AFTERSTOP']._serialized_start=1554
-  _globals['_AFTERSTOP']._serialized_end=1661
-  _globals['_STEERREQUEST']._serialized_start=143
-  _globals['_STEERREQUEST']._serialized_end=350
-  _globals['_STEERRESPONSE']._serialized_start=353
-  _globals['_STEERRESPONSE']._serialized_end=505
-  _globals['_BATCHSTEERREQUEST']._serialized_start=507
-  _globals['_BATCHSTEERREQUEST']._serialized_end=569
-  _globals['_BATCHSTEERRESPONSE']._serialized_start=571
-  _globals['_BATCHSTEERRESPONSE']._serialized_end=632
-  _globals['_STEERRESULT']._serialized_start=634
-  _globals['_STEERRESULT']._serialized_end=738
-  _globals['_STOPRUNREQUEST']._serialized_start=741
-  _globals['_STOPRUNREQUEST']._serialized_end=882
-  _globals['_STOPRUNRESPONSE']._serialized_start=884
-  _globals['_STOPRUNRESPONSE']._serialized_end=943
-  _globals['_RESUMERUNREQUEST']._serialized_start=946
-  _globals['_RESUMERUNREQUEST']._serialized_end=1095
-  _globals['_RESUMERUNRESPONSE']._serialized_start=1097
-  _globals['_RESUMERUNRESPONSE']._serialized_end=1134
-  _globals['_CLAIMPARKEDREQUEST']._serialized_start=1136
-  _globals['_CLAIMPARKEDREQUEST']._serialized_end=1229
-  _globals['_CLAIMPARKEDRESPONSE']._serialized_start=1231
-  _globals['_CLAIMPARKEDRESPONSE']._serialized_end=1308
-  _globals['_CONNECTREQUEST']._serialized_start=1310
-  _globals['_CONNECTREQUEST']._serialized_end=1367
-  _globals['_CONNECTRESPONSE']._serialized_start=1369
-  _globals['_CONNECTRESPONSE']._serialized_end=1427
-  _globals['_STEERINGSERVICE']._serialized_start=1664
-  _globals['_STEERINGSERVICE']._serialized_end=2102
+  _globals['_URGENCY']._serialized_start=1699
+  _globals['_URGENCY']._serialized_end=1822
+  _globals['_AFTERSTOP']._serialized_start=1824
+  _globals['_AFTERSTOP']._serialized_end=1931
+  _globals['_STEERREQUEST']._serialized_start=166
+  _globals['_STEERREQUEST']._serialized_end=373
+  _globals['_STEERRESPONSE']._serialized_start=376
+  _globals['_STEERRESPONSE']._serialized_end=528
+  _globals['_BATCHSTEERREQUEST']._serialized_start=530
+  _globals['_BATCHSTEERREQUEST']._serialized_end=592
+  _globals['_BATCHSTEERRESPONSE']._serialized_start=594
+  _globals['_BATCHSTEERRESPONSE']._serialized_end=655
+  _globals['_STEERRESULT']._serialized_start=657
+  _globals['_STEERRESULT']._serialized_end=761
+  _globals['_SENDREQUEST']._serialized_start=763
+  _globals['_SENDREQUEST']._serialized_end=883
+  _globals['_SENDRESPONSE']._serialized_start=885
+  _globals['_SENDRESPONSE']._serialized_end=1008
+  _globals['_STOPRUNREQUEST']._serialized_start=1011
+  _globals['_STOPRUNREQUEST']._serialized_end=1152
+  _globals['_STOPRUNRESPONSE']._serialized_start=1154
+  _globals['_STOPRUNRESPONSE']._serialized_end=1213
+  _globals['_RESUMERUNREQUEST']._serialized_start=1216
+  _globals['_RESUMERUNREQUEST']._serialized_end=1365
+  _globals['_RESUMERUNRESPONSE']._serialized_start=1367
+  _globals['_RESUMERUNRESPONSE']._serialized_end=1404
+  _globals['_CLAIMPARKEDREQUEST']._serialized_start=1406
+  _globals['_CLAIMPARKEDREQUEST']._serialized_end=1499
+  _globals['_CLAIMPARKEDRESPONSE']._serialized_start=1501
+  _globals['_CLAIMPARKEDRESPONSE']._serialized_end=1578
+  _globals['_CONNECTREQUEST']._serialized_start=1580
+  _globals['_CONNECTREQUEST']._serialized_end=1637
+  _globals['_CONNECTRESPONSE']._serialized_start=1639
+  _globals['_CONNECTRESPONSE']._serialized_end=1697
+  _globals['_STEERINGSERVICE']._serialized_start=1934
+  _globals['_STEERINGSERVICE']._serialized_end=2433
 # @@protoc_insertion_point(module_scope)

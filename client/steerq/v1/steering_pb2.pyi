@@ -13,6 +13,7 @@ import google.protobuf.struct_pb2
 import steerq.v1.errors_pb2
 import steerq.v1.frames_pb2
 import steerq.v1.message_pb2
+import steerq.v1.queue_pb2
 import sys
 import typing
 
@@ -247,6 +248,58 @@ class SteerResult(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["response", "error"] | None: ...
 
 global___SteerResult = SteerResult
+
+@typing.final
+class SendRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ENQUEUE_FIELD_NUMBER: builtins.int
+    STEER_FIELD_NUMBER: builtins.int
+    @property
+    def enqueue(self) -> steerq.v1.queue_pb2.BatchEnqueueRequest:
+        """As for BatchEnqueue."""
+
+    @property
+    def steer(self) -> global___BatchSteerRequest:
+        """As for BatchSteer."""
+
+    def __init__(
+        self,
+        *,
+        enqueue: steerq.v1.queue_pb2.BatchEnqueueRequest | None = ...,
+        steer: global___BatchSteerRequest | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "enqueue", b"enqueue", "steer", b"steer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "enqueue", b"enqueue", "steer", b"steer"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["batch", b"batch"]) -> typing.Literal["enqueue", "steer"] | None: ...
+
+global___SendRequest = SendRequest
+
+@typing.final
+class SendResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ENQUEUE_FIELD_NUMBER: builtins.int
+    STEER_FIELD_NUMBER: builtins.int
+    @property
+    def enqueue(self) -> steerq.v1.queue_pb2.BatchEnqueueResponse:
+        """For an enqueue."""
+
+    @property
+    def steer(self) -> global___BatchSteerResponse:
+        """For a steer."""
+
+    def __init__(
+        self,
+        *,
+        enqueue: steerq.v1.queue_pb2.BatchEnqueueResponse | None = ...,
+        steer: global___BatchSteerResponse | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "enqueue", b"enqueue", "steer", b"steer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "enqueue", b"enqueue", "steer", b"steer"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["batch", b"batch"]) -> typing.Literal["enqueue", "steer"] | None: ...
+
+global___SendResponse = SendResponse
 
 @typing.final
 class StopRunRequest(google.protobuf.message.Message):

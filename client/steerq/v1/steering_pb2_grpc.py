@@ -46,6 +46,11 @@ class SteeringServiceStub(object):
                 request_serializer=steerq_dot_v1_dot_steering__pb2.BatchSteerRequest.SerializeToString,
                 response_deserializer=steerq_dot_v1_dot_steering__pb2.BatchSteerResponse.FromString,
                 _registered_method=True)
+        self.Send = channel.stream_stream(
+                '/steerq.v1.SteeringService/Send',
+                request_serializer=steerq_dot_v1_dot_steering__pb2.SendRequest.SerializeToString,
+                response_deserializer=steerq_dot_v1_dot_steering__pb2.SendResponse.FromString,
+                _registered_method=True)
         self.StopRun = channel.unary_unary(
                 '/steerq.v1.SteeringService/StopRun',
                 request_serializer=steerq_dot_v1_dot_steering__pb2.StopRunRequest.SerializeToString,
@@ -86,6 +91,17 @@ class SteeringServiceServicer(object):
 
     def BatchSteer(self, request, context):
         """Up to 500 independent Steer calls, applied in order, with a result each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Send(self, request_iterator, context):
+        """BatchEnqueue and BatchSteer on one stream, for a sender that calls often: a
+        message costs much less than a call. Requests are carried out one at a time,
+        and each gets one response. What would fail the call ends the stream with
+        that error. After 10 seconds without a request it ends with OK. It does not
+        count toward a token's streams.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -161,6 +177,11 @@ def add_SteeringServiceServicer_to_server(servicer, server):
                     servicer.BatchSteer,
                     request_deserializer=steerq_dot_v1_dot_steering__pb2.BatchSteerRequest.FromString,
                     response_serializer=steerq_dot_v1_dot_steering__pb2.BatchSteerResponse.SerializeToString,
+            ),
+            'Send': grpc.stream_stream_rpc_method_handler(
+                    servicer.Send,
+                    request_deserializer=steerq_dot_v1_dot_steering__pb2.SendRequest.FromString,
+                    response_serializer=steerq_dot_v1_dot_steering__pb2.SendResponse.SerializeToString,
             ),
             'StopRun': grpc.unary_unary_rpc_method_handler(
                     servicer.StopRun,
@@ -239,6 +260,33 @@ class SteeringService(object):
             '/steerq.v1.SteeringService/BatchSteer',
             steerq_dot_v1_dot_steering__pb2.BatchSteerRequest.SerializeToString,
             steerq_dot_v1_dot_steering__pb2.BatchSteerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Send(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/steerq.v1.SteeringService/Send',
+            steerq_dot_v1_dot_steering__pb2.SendRequest.SerializeToString,
+            steerq_dot_v1_dot_steering__pb2.SendResponse.FromString,
             options,
             channel_credentials,
             insecure,

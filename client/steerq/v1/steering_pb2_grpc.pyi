@@ -40,6 +40,17 @@ class SteeringServiceStub:
     ]
     """Up to 500 independent Steer calls, applied in order, with a result each."""
 
+    Send: grpc.StreamStreamMultiCallable[
+        steerq.v1.steering_pb2.SendRequest,
+        steerq.v1.steering_pb2.SendResponse,
+    ]
+    """BatchEnqueue and BatchSteer on one stream, for a sender that calls often: a
+    message costs much less than a call. Requests are carried out one at a time,
+    and each gets one response. What would fail the call ends the stream with
+    that error. After 10 seconds without a request it ends with OK. It does not
+    count toward a token's streams.
+    """
+
     StopRun: grpc.UnaryUnaryMultiCallable[
         steerq.v1.steering_pb2.StopRunRequest,
         steerq.v1.steering_pb2.StopRunResponse,
@@ -118,6 +129,17 @@ class SteeringServiceAsyncStub:
         steerq.v1.steering_pb2.BatchSteerResponse,
     ]
     """Up to 500 independent Steer calls, applied in order, with a result each."""
+
+    Send: grpc.aio.StreamStreamMultiCallable[
+        steerq.v1.steering_pb2.SendRequest,
+        steerq.v1.steering_pb2.SendResponse,
+    ]
+    """BatchEnqueue and BatchSteer on one stream, for a sender that calls often: a
+    message costs much less than a call. Requests are carried out one at a time,
+    and each gets one response. What would fail the call ends the stream with
+    that error. After 10 seconds without a request it ends with OK. It does not
+    count toward a token's streams.
+    """
 
     StopRun: grpc.aio.UnaryUnaryMultiCallable[
         steerq.v1.steering_pb2.StopRunRequest,
@@ -201,6 +223,19 @@ class SteeringServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[steerq.v1.steering_pb2.BatchSteerResponse, collections.abc.Awaitable[steerq.v1.steering_pb2.BatchSteerResponse]]:
         """Up to 500 independent Steer calls, applied in order, with a result each."""
+
+    @abc.abstractmethod
+    def Send(
+        self,
+        request_iterator: _MaybeAsyncIterator[steerq.v1.steering_pb2.SendRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[steerq.v1.steering_pb2.SendResponse], collections.abc.AsyncIterator[steerq.v1.steering_pb2.SendResponse]]:
+        """BatchEnqueue and BatchSteer on one stream, for a sender that calls often: a
+        message costs much less than a call. Requests are carried out one at a time,
+        and each gets one response. What would fail the call ends the stream with
+        that error. After 10 seconds without a request it ends with OK. It does not
+        count toward a token's streams.
+        """
 
     @abc.abstractmethod
     def StopRun(

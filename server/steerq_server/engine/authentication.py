@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from steerq_server.engine import metrics
 from steerq_server.rules.callers import Principal
@@ -17,6 +18,14 @@ _TRUSTED_FOR = 5.0
 _Closer = Callable[[Refusal], None]
 
 
+@dataclass(slots=True)
+class _Streams:
+    """One token's."""
+
+    closers: set[_Closer] = field(default_factory=set)
+    count: int = 0  # Toward its limit.
+
+
 class Authenticator:
     def __init__(self, database: Database, max_streams: int) -> None:
         self._database = database
@@ -24,7 +33,7 @@ class Authenticator:
         self._known: dict[str, Principal] = {}  # By header.
         self._used: set[str] = set()
         self._trusted_until = 0.0
-        self._streams: dict[str, set[_Closer]] = {}
+        self._streams: dict[str, _Streams] = {}
 
     async def authenticate(self, authorization: str) -> Principal:
         """Takes the value of the `authorization` header."""
@@ -43,24 +52,28 @@ class Authenticator:
         return principal
 
     @contextmanager
-    def stream(self, principal: Principal, close: _Closer) -> Iterator[None]:
+    def stream(
+        self, principal: Principal, close: _Closer, *, counted: bool = True
+    ) -> Iterator[None]:
         """Counts a stream against its token, and calls `close` if that is revoked."""
-        closers = self._streams.setdefault(principal.token_id, set())
-        if len(closers) >= self._max_streams:
+        streams = self._streams.setdefault(principal.token_id, _Streams())
+        if counted and streams.count >= self._max_streams:
             raise Refusal(
                 "TOO_MANY_STREAMS",
                 f"This token has {self._max_streams:,} streams open here. Close some; one stream "
                 "can carry many runs, and one watch many sessions.",
                 limit=self._max_streams,
             )
-        closers.add(close)
-        metrics.STREAMS.inc()
+        streams.closers.add(close)
+        streams.count += counted
+        metrics.STREAMS.inc(counted)
         try:
             yield
         finally:
-            metrics.STREAMS.dec()
-            closers.remove(close)
-            if not closers:
+            metrics.STREAMS.dec(counted)
+            streams.count -= counted
+            streams.closers.remove(close)
+            if not streams.closers:
                 del self._streams[principal.token_id]
 
     def close_streams(self, refusal: Refusal) -> None:
@@ -81,7 +94,7 @@ class Authenticator:
             self._close(token_id, _unknown_token())
 
     def _close(self, token_id: str, refusal: Refusal) -> None:
-        for close in list(self._streams.get(token_id, ())):
+        for close in list(self._streams.get(token_id, _Streams()).closers):
             close(refusal)
 
 

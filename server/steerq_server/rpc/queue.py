@@ -148,15 +148,13 @@ class QueueServicer(Servicer):
         self, principal: Principal, requests: AsyncIterator[pb.UploadAttachmentRequest]
     ) -> pb.UploadAttachmentResponse:
         async def chunks() -> AsyncIterator[bytes]:
-            async for request in requests:
-                check_access()
+            while request := await transfer.next(requests):
                 if request.HasField("header"):
                     raise invalid("header", "must come only once")
                 yield request.chunk
-            check_access()
 
-        with self.transfer(principal) as check_access:
-            first = await anext(requests, None)
+        with self.transfer(principal) as transfer:
+            first = await transfer.next(requests)
             if not first or not first.HasField("header"):
                 raise invalid("header", "must come first")
             header = first.header
@@ -171,11 +169,11 @@ class QueueServicer(Servicer):
         self, principal: Principal, request: pb.DownloadAttachmentRequest
     ) -> AsyncIterator[pb.DownloadAttachmentResponse]:
         key, caller = session_key(principal, request.session_id), as_actor(principal, request.actor)
-        with self.transfer(principal) as check_access:
+        with self.transfer(principal) as transfer:
             attachment = await self.engine.attachments.find(key, caller, request.upload_id)
             yield pb.DownloadAttachmentResponse(attachment=attachment)
             async for chunk in self.engine.attachments.download(key, caller, attachment):
-                check_access()
+                transfer.check()
                 yield pb.DownloadAttachmentResponse(chunk=chunk)
 
 

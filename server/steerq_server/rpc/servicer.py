@@ -16,6 +16,7 @@ from steerq_server.engine.backlog import Result
 from steerq_server.engine.committer import database_unavailable
 from steerq_server.engine.engine import Engine
 from steerq_server.rpc.packing import Allowance
+from steerq_server.rpc.transfer import Transfer
 from steerq_server.rules import limits
 from steerq_server.rules.admission import Admission
 from steerq_server.rules.callers import Principal
@@ -73,19 +74,11 @@ class Servicer:
         return response
 
     @contextmanager
-    def transfer(self, principal: Principal) -> Iterator[Callable[[], None]]:
-        """Counts an upload or a download as a stream. Call what it gives before each chunk."""
-        failures: list[Refusal] = []
-
-        def fail(refusal: Refusal) -> None:
-            failures.append(refusal)
-
-        def check_access() -> None:
-            if failures:
-                raise failures[0]
-
-        with self.engine.authenticator.stream(principal, fail):
-            yield check_access
+    def transfer(self, principal: Principal, *, counted: bool = True) -> Iterator[Transfer]:
+        """`counted` is whether it is one of the streams of which a token may have only so many."""
+        transfer = Transfer()
+        with self.engine.authenticator.stream(principal, transfer.fail, counted=counted):
+            yield transfer
 
 
 def _write_outcome(outcome: Outcome, response: Any, allowance: Allowance) -> None:

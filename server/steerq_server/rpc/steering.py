@@ -7,8 +7,11 @@ from steerq.v1 import steering_pb2 as pb
 from steerq_server.engine.runtimes import RuntimeStream
 from steerq_server.rpc import packing
 from steerq_server.rpc.servicer import Servicer, as_refusal
-from steerq_server.rules import runs, steering, stopping
+from steerq_server.rules import admission, runs, steering, stopping
 from steerq_server.rules.callers import Principal
+from steerq_server.rules.errors import invalid
+
+_SEND_PATIENCE = 10.0
 
 
 class SteeringServicer(Servicer):
@@ -23,6 +26,26 @@ class SteeringServicer(Servicer):
         return await self.admit_all(
             steering.Steer, principal, request.requests, pb.BatchSteerResponse()
         )
+
+    async def Send(
+        self, principal: Principal, requests: AsyncIterator[pb.SendRequest]
+    ) -> AsyncIterator[pb.SendResponse]:
+        with self.transfer(principal, counted=False) as transfer:
+            while request := await transfer.next(requests, _SEND_PATIENCE):
+                yield await self._send(principal, request)
+
+    async def _send(self, principal: Principal, request: pb.SendRequest) -> pb.SendResponse:
+        response = pb.SendResponse()
+        if request.HasField("steer"):
+            response.steer.SetInParent()
+            await self.admit_all(steering.Steer, principal, request.steer.requests, response.steer)
+        elif request.HasField("enqueue"):
+            response.enqueue.SetInParent()
+            requests = request.enqueue.requests
+            await self.admit_all(admission.Enqueue, principal, requests, response.enqueue)
+        else:
+            raise invalid("batch", "is missing, or is of a kind that this server does not know")
+        return response
 
     async def StopRun(self, principal: Principal, request: pb.StopRunRequest) -> pb.StopRunResponse:
         return await self.mutate(stopping.StopRun(principal, request), pb.StopRunResponse())

@@ -2,6 +2,8 @@
 
 import time
 from contextlib import contextmanager, suppress
+from itertools import chain
+from queue import SimpleQueue
 
 import grpc
 import pytest
@@ -62,6 +64,19 @@ class Wire:
                 yield queue_pb2.UploadAttachmentRequest(chunk=chunk)
 
         return self.call("UploadAttachment", parts()).attachment
+
+
+class Requests(SimpleQueue):
+    """Feeds a stream, which stays open until the `with` block ends."""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.put(None)
+
+    def starting(self, *requests):
+        return chain(requests, iter(self.get, None))
 
 
 def reason_of(error):

@@ -8,8 +8,17 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 from steerq import Agent
-from steerq.v1 import errors_pb2, queue_pb2
-from tests.service.queue.support import METHODS, MIB, NARROW, Wire, contents, reason_of, refused
+from steerq.v1 import errors_pb2, queue_pb2, steering_pb2
+from tests.service.queue.support import (
+    METHODS,
+    MIB,
+    NARROW,
+    Requests,
+    Wire,
+    contents,
+    reason_of,
+    refused,
+)
 
 SECRET = "the-launch-code"
 
@@ -52,7 +61,7 @@ BACKEND_TOKENS = {name for name, (token, _) in CALLERS.items() if token[1] != "u
 
 ALLOWED = {
     **dict.fromkeys(["Enqueue", "BatchEnqueue", "UploadAttachment", "Edit", "Cancel"], SENDERS),
-    **dict.fromkeys(["Steer", "BatchSteer"], MEMBERS | {"agent"}),
+    **dict.fromkeys(["Steer", "BatchSteer", "Send"], MEMBERS | {"agent"}),
     **dict.fromkeys(["Append", "Merge", "ClaimParked", "Clear", "Reorder", "Retry"], MEMBERS),
     **dict.fromkeys(["Promote", "Demote", "SendNow", "Pause", "Resume", "StopRun"], MEMBERS),
     **dict.fromkeys(["GetSession", "Watch"], READERS),
@@ -83,6 +92,8 @@ def request_for(name, values):
     if name == "UploadAttachment":
         header = {"session_id": values["session_id"], "actor": values["actor"], "name": "file"}
         return iter([kind(header=header)])
+    if name == "Send":
+        return iter([kind(steer=request_for("BatchSteer", values))])
     if name == "Connect":
         return iter([])
     if name == "ResumeRun":
@@ -98,6 +109,9 @@ def attempt(wire, name, values, **options):
             stream, reply = reply, next(reply)
             stream.cancel()
             error = reply.updates[0].ended
+        elif name == "Send":
+            (reply,) = reply
+            error = reply.steer.results[0].error
         elif name.startswith("Batch"):
             error = reply.results[0].error
         else:
@@ -240,21 +254,22 @@ def test_no_user_has_a_reserved_id(sq, operator, session_id, name):
 
 def test_revoking_a_token_ends_its_streams_and_calls(steerq_server, session_id):
     token = steerq_server.create_token("leaver", "service")
-    with Wire(steerq_server, token) as wire:
+    with Wire(steerq_server, token) as wire, Requests() as batches, Requests() as chunks:
         watch = wire.Watch(cursors=[{"session_id": session_id}])
         next(watch)
+        sending = wire.call("Send", batches.starting(steering_pb2.SendRequest(enqueue={})))
+        next(sending)
 
-        def chunks():
+        def stall():
             yield b"half"
             steerq_server.database.sql(
                 "UPDATE steerq.tokens SET revoked_at = 1 WHERE token_id = $1", token.split("_")[1]
             )
-            watch.exception()
-            yield b"rest"
+            yield from chunks.starting()
 
         with refused("UNAUTHENTICATED"):
-            wire.upload(chunks(), session_id=session_id, size_bytes=8)
-        assert reason_of(watch.exception()) == "UNAUTHENTICATED"
+            wire.upload(stall(), session_id=session_id, size_bytes=8)
+        assert reason_of(watch.exception()) == reason_of(sending.exception()) == "UNAUTHENTICATED"
         with refused("UNAUTHENTICATED"):
             wire.GetCaller()
 
