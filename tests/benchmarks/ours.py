@@ -33,13 +33,22 @@ async def live_runs(client, count):
         yield [(chat, await stack.enter_async_context(chat.run())) for chat in chats]
 
 
-async def deliver(rig):
+async def _pull_when_woken(run):
+    await run.wait_for_steer()
+    return await run.pull()
+
+
+def _pull_waiting(run):
+    return run.pull(wait=60)
+
+
+async def deliver(rig, pull=_pull_when_woken):
     """As for the peers, each receiver is a task that lasts, and its sender waits for it."""
     acknowledged = {}
 
     async def receive(run):
-        while await run.wait_for_steer():
-            steers = await run.pull()
+        while True:
+            steers = await pull(run)
             assert len(steers) == 1
             await run.ack(steers, index=0, saved=True)
             acknowledged.pop(run.session_id).set_result(None)
@@ -61,6 +70,10 @@ async def deliver(rig):
             for each in receivers:
                 each.cancel()
             return {"rate": rate}
+
+
+async def deliver_to_waiting_pulls(rig):
+    return await deliver(rig, _pull_waiting)
 
 
 async def _wake(rig, sending_server, holding_server):

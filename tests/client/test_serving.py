@@ -40,6 +40,18 @@ async def test_a_worker_runs_every_turn_within_its_concurrency(client, asq, pool
     assert (sorted(turns), max(peaks)) == ([chat.id for chat in chats], 2)
 
 
+async def test_one_commit_ends_a_turn_and_begins_the_next(asq, observer, pool, steerq_server):
+    async def agent(_):
+        pass
+
+    await observer.enqueue_many([{"content": "go", "model": str(n)} for n in range(10)])
+    async with Serving(asq, agent, pool=pool, concurrency=1):
+        await until(observer, idle)
+    commits = "SELECT DISTINCT commit_id FROM steerq.events WHERE session_id = $1"
+    # Each turn has its acknowledgement and its finish. A poll may get in the way of a few.
+    assert len(steerq_server.database.sql(commits, pool)) < 3 * 10
+
+
 async def test_a_worker_logs_a_failure_and_carries_on(client, observer, pool, caplog):
     attempts = []
 

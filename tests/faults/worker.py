@@ -46,9 +46,11 @@ class Agent:
             return
         chance = self._random.random
         for _ in range(self._random.randrange(5)):
-            await run.wait_for_preempt(chance() / 5)
+            wait = chance() / 5 if chance() < 0.3 else None
+            if not wait:
+                await run.wait_for_preempt(chance() / 5)
             limit = self._random.choice((None, None, None, 1, 2))
-            await self._take_steers(run, limit=limit, include_queued=chance() < 0.2)
+            await self._take_steers(run, limit=limit, include_queued=chance() < 0.2, wait=wait)
             if chance() < 0.02:
                 raise steerq.RunFailed("The script says so.")
             if chance() < 0.04:

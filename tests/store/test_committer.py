@@ -44,7 +44,9 @@ async def start(address):
 
     def start_committer(observer=lambda *_: None, facts=None):
         facts = facts or Facts(None, None)
-        committer = Committer(address, facts, observer, max_backlog=100, cache_bytes=1 << 20)
+        committer = Committer(
+            address, facts, observer, lambda _: None, max_backlog=100, cache_bytes=1 << 20
+        )
         tasks.append(asyncio.create_task(committer.run()))
         return committer
 

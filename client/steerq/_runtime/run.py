@@ -83,6 +83,7 @@ class AsyncRun(RunFacts):
         self._raises_on_stop = raises_on_stop
         self._told_of_stop = False
         self._pulls: list[object] = []
+        self._is_waiting = False
 
     async def pull(
         self,
@@ -107,14 +108,47 @@ class AsyncRun(RunFacts):
         """
         frame = build(pb.PullFrame, limit=limit, max_bytes=max_bytes, include_queued=include_queued)
         with self._link.lock:
-            if wait:
-                deadline = monotonic() + wait
-                while deadline > monotonic() and not self._hold.over:
-                    if steers := await self._pull_in_turn(frame):
-                        return steers
-                    await self._wait(self._can_pull_steer, deadline - monotonic())
+            if wait and (steers := await self._pull_until(frame, monotonic() + wait)):
+                return steers
             frame.final = final
             return await self._pull_in_turn(frame)
+
+    async def _pull_until(self, frame: pb.PullFrame, deadline: float) -> list[Message]:
+        self._may_go_on()
+        steers = await self._pull_in_turn(frame) if frame.include_queued else []
+        while not (steers or self._hold.over) and (remaining := deadline - monotonic()) > 0:
+            if self._may_wait_at_service():
+                steers = await self._wait_at_service(frame, remaining)
+            elif await self._wait(self._can_pull_steer, remaining):
+                steers = await self._pull_in_turn(frame)
+        return steers
+
+    def _may_wait_at_service(self) -> bool:
+        """Only one pull at a time may, since each frame ends the wait of the one before."""
+        is_busy = self._is_waiting or self._pulls or self._hold.pausing or self._hold.paused
+        return self._link.protocol.in_contact and not is_busy and not self._has_steer()
+
+    async def _wait_at_service(self, frame: pb.PullFrame, timeout: float) -> list[Message]:
+        hold, protocol = self._hold, self._link.protocol
+        frame.wait = self._is_waiting = True
+        request = protocol.send(hold, "pull", frame)
+        frame.wait = False
+        try:
+            await hold.changed.wait(lambda: request.done or hold.over, timeout)
+        except BaseException:
+            if not (request.done or hold.over or hold.pausing):
+                protocol.send(hold, "ack", pb.AckFrame())  # Or the next steer would be claimed.
+            raise
+        finally:
+            self._is_waiting = False
+        if request.error and not hold.finished:
+            raise request.error
+        return self._take(frame) if request.answered and hold.inbox and not hold.pausing else []
+
+    def _take(self, frame: pb.PullFrame) -> list[Message]:
+        if not self._may_go_on():
+            return []
+        return [Message(each) for each in self._hold.take(frame.limit, frame.max_bytes)]
 
     def _can_pull_steer(self) -> bool:
         return self._has_steer() and self._link.protocol.open
@@ -127,9 +161,7 @@ class AsyncRun(RunFacts):
                 await hold.changed.wait(lambda: pulls[0] is ticket)
             if self._may_go_on():
                 await self._claim(frame)
-            if not self._may_go_on():
-                return []
-            return [Message(each) for each in hold.take(frame.limit, frame.max_bytes)]
+            return self._take(frame)
         finally:
             pulls.remove(ticket)
             if pulls:

@@ -29,7 +29,7 @@ from steerq.v1 import message_pb2 as steerq_dot_v1_dot_message__pb2
 from steerq.v1 import session_pb2 as steerq_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16steerq/v1/frames.proto\x12\tsteerq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16steerq/v1/errors.proto\x1a\x17steerq/v1/message.proto\x1a\x17steerq/v1/session.proto\"\xe0\x03\n\x0cRuntimeFrame\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12&\n\x05start\x18\x04 \x01(\x0b\x32\x15.steerq.v1.StartFrameH\x00\x12&\n\x05offer\x18\x05 \x01(\x0b\x32\x15.steerq.v1.OfferFrameH\x00\x12$\n\x04pull\x18\x06 \x01(\x0b\x32\x14.steerq.v1.PullFrameH\x00\x12\"\n\x03\x61\x63k\x18\x07 \x01(\x0b\x32\x13.steerq.v1.AckFrameH\x00\x12*\n\x07release\x18\x08 \x01(\x0b\x32\x17.steerq.v1.ReleaseFrameH\x00\x12(\n\x06reject\x18\t \x01(\x0b\x32\x16.steerq.v1.RejectFrameH\x00\x12&\n\x05pause\x18\n \x01(\x0b\x32\x15.steerq.v1.PauseFrameH\x00\x12(\n\x06resume\x18\x0b \x01(\x0b\x32\x16.steerq.v1.ResumeFrameH\x00\x12(\n\x06\x61ttach\x18\x0c \x01(\x0b\x32\x16.steerq.v1.AttachFrameH\x00\x12(\n\x06\x66inish\x18\r \x01(\x0b\x32\x16.steerq.v1.FinishFrameH\x00\x42\x06\n\x04kind\"\x84\x01\n\nStartFrame\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x01(\x0b\x32\x17.steerq.v1.Capabilities\x12\x0f\n\x07replace\x18\x03 \x01(\x08\x12\x11\n\ttake_turn\x18\x04 \x01(\x08\x12\x12\n\ngeneration\x18\x05 \x01(\x04\"i\n\nOfferFrame\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05slots\x18\x02 \x01(\r\x12-\n\x0c\x63\x61pabilities\x18\x03 \x01(\x0b\x32\x17.steerq.v1.Capabilities\x12\x0f\n\x07hold_id\x18\x04 \x01(\t\"T\n\tPullFrame\x12\r\n\x05limit\x18\x01 \x01(\r\x12\x11\n\tmax_bytes\x18\x02 \x01(\x04\x12\x16\n\x0einclude_queued\x18\x03 \x01(\x08\x12\r\n\x05\x66inal\x18\x04 \x01(\x08\"?\n\x08\x41\x63kFrame\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.steerq.v1.Handout\x12\r\n\x05saved\x18\x02 \x01(\x08\"L\n\x07Handout\x12\x12\n\nmessage_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x12\n\x05index\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_index\"4\n\x0cReleaseFrame\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.steerq.v1.Handout\"C\n\x0bRejectFrame\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.steerq.v1.Handout\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x84\x01\n\nPauseFrame\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12)\n\x08metadata\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07hold_id\x18\x04 \x01(\t\"a\n\x0bResumeFrame\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x01(\x0b\x32\x17.steerq.v1.Capabilities\x12\x12\n\ngeneration\x18\x03 \x01(\x04\"2\n\x0b\x41ttachFrame\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\"]\n\x0b\x46inishFrame\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.steerq.v1.RunOutcome\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x16\n\x0e\x63ontinue_queue\x18\x03 \x01(\x08\"\xc3\x03\n\x0cServiceFrame\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12$\n\x08messages\x18\x04 \x03(\x0b\x32\x12.steerq.v1.Message\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12!\n\x05reply\x18\x06 \x01(\x0b\x32\x10.steerq.v1.ReplyH\x00\x12!\n\x05\x65rror\x18\x07 \x01(\x0b\x32\x10.steerq.v1.ErrorH\x00\x12)\n\x07welcome\x18\x08 \x01(\x0b\x32\x16.steerq.v1.WelcomePushH\x00\x12#\n\x04turn\x18\t \x01(\x0b\x32\x13.steerq.v1.TurnPushH\x00\x12\x36\n\x0esteers_waiting\x18\n \x01(\x0b\x32\x1c.steerq.v1.SteersWaitingPushH\x00\x12)\n\x07preempt\x18\x0b \x01(\x0b\x32\x16.steerq.v1.PreemptPushH\x00\x12#\n\x04stop\x18\x0c \x01(\x0b\x32\x13.steerq.v1.StopPushH\x00\x12%\n\x05\x65nded\x18\r \x01(\x0b\x32\x14.steerq.v1.EndedPushH\x00\x42\x06\n\x04kind\"\xbe\x01\n\x05Reply\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\"\n\x05state\x18\x02 \x01(\x0e\x32\x13.steerq.v1.RunState\x12\x16\n\x0esteers_waiting\x18\x03 \x01(\x08\x12\x0f\n\x07preempt\x18\x04 \x01(\x08\x12\x1b\n\x03run\x18\x05 \x01(\x0b\x32\x0e.steerq.v1.Run\x12$\n\x06\x65nding\x18\x06 \x01(\x0b\x32\x14.steerq.v1.RunEnding\x12\x13\n\x0bskipped_ids\x18\x07 \x03(\t\"7\n\x0bWelcomePush\x12(\n\x05lease\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\"W\n\x08TurnPush\x12\x1b\n\x03run\x18\x01 \x01(\x0b\x32\x0e.steerq.v1.Run\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x0f\n\x07hold_id\x18\x03 \x01(\t\x12\x0f\n\x07resumed\x18\x04 \x01(\x08\"$\n\x11SteersWaitingPush\x12\x0f\n\x07waiting\x18\x01 \x01(\x08\" \n\x0bPreemptPush\x12\x11\n\trequested\x18\x01 \x01(\x08\"\n\n\x08StopPush\"3\n\tEndedPush\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.steerq.v1.RunOutcomeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16steerq/v1/frames.proto\x12\tsteerq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16steerq/v1/errors.proto\x1a\x17steerq/v1/message.proto\x1a\x17steerq/v1/session.proto\"\xe0\x03\n\x0cRuntimeFrame\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12&\n\x05start\x18\x04 \x01(\x0b\x32\x15.steerq.v1.StartFrameH\x00\x12&\n\x05offer\x18\x05 \x01(\x0b\x32\x15.steerq.v1.OfferFrameH\x00\x12$\n\x04pull\x18\x06 \x01(\x0b\x32\x14.steerq.v1.PullFrameH\x00\x12\"\n\x03\x61\x63k\x18\x07 \x01(\x0b\x32\x13.steerq.v1.AckFrameH\x00\x12*\n\x07release\x18\x08 \x01(\x0b\x32\x17.steerq.v1.ReleaseFrameH\x00\x12(\n\x06reject\x18\t \x01(\x0b\x32\x16.steerq.v1.RejectFrameH\x00\x12&\n\x05pause\x18\n \x01(\x0b\x32\x15.steerq.v1.PauseFrameH\x00\x12(\n\x06resume\x18\x0b \x01(\x0b\x32\x16.steerq.v1.ResumeFrameH\x00\x12(\n\x06\x61ttach\x18\x0c \x01(\x0b\x32\x16.steerq.v1.AttachFrameH\x00\x12(\n\x06\x66inish\x18\r \x01(\x0b\x32\x16.steerq.v1.FinishFrameH\x00\x42\x06\n\x04kind\"\x84\x01\n\nStartFrame\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x01(\x0b\x32\x17.steerq.v1.Capabilities\x12\x0f\n\x07replace\x18\x03 \x01(\x08\x12\x11\n\ttake_turn\x18\x04 \x01(\x08\x12\x12\n\ngeneration\x18\x05 \x01(\x04\"i\n\nOfferFrame\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05slots\x18\x02 \x01(\r\x12-\n\x0c\x63\x61pabilities\x18\x03 \x01(\x0b\x32\x17.steerq.v1.Capabilities\x12\x0f\n\x07hold_id\x18\x04 \x01(\t\"b\n\tPullFrame\x12\r\n\x05limit\x18\x01 \x01(\r\x12\x11\n\tmax_bytes\x18\x02 \x01(\x04\x12\x16\n\x0einclude_queued\x18\x03 \x01(\x08\x12\r\n\x05\x66inal\x18\x04 \x01(\x08\x12\x0c\n\x04wait\x18\x05 \x01(\x08\"?\n\x08\x41\x63kFrame\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.steerq.v1.Handout\x12\r\n\x05saved\x18\x02 \x01(\x08\"L\n\x07Handout\x12\x12\n\nmessage_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x12\n\x05index\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_index\"4\n\x0cReleaseFrame\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.steerq.v1.Handout\"C\n\x0bRejectFrame\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.steerq.v1.Handout\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x84\x01\n\nPauseFrame\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12)\n\x08metadata\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07hold_id\x18\x04 \x01(\t\"a\n\x0bResumeFrame\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x01(\x0b\x32\x17.steerq.v1.Capabilities\x12\x12\n\ngeneration\x18\x03 \x01(\x04\"2\n\x0b\x41ttachFrame\x12\x0f\n\x07hold_id\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\"]\n\x0b\x46inishFrame\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.steerq.v1.RunOutcome\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x16\n\x0e\x63ontinue_queue\x18\x03 \x01(\x08\"\xc3\x03\n\x0cServiceFrame\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12$\n\x08messages\x18\x04 \x03(\x0b\x32\x12.steerq.v1.Message\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12!\n\x05reply\x18\x06 \x01(\x0b\x32\x10.steerq.v1.ReplyH\x00\x12!\n\x05\x65rror\x18\x07 \x01(\x0b\x32\x10.steerq.v1.ErrorH\x00\x12)\n\x07welcome\x18\x08 \x01(\x0b\x32\x16.steerq.v1.WelcomePushH\x00\x12#\n\x04turn\x18\t \x01(\x0b\x32\x13.steerq.v1.TurnPushH\x00\x12\x36\n\x0esteers_waiting\x18\n \x01(\x0b\x32\x1c.steerq.v1.SteersWaitingPushH\x00\x12)\n\x07preempt\x18\x0b \x01(\x0b\x32\x16.steerq.v1.PreemptPushH\x00\x12#\n\x04stop\x18\x0c \x01(\x0b\x32\x13.steerq.v1.StopPushH\x00\x12%\n\x05\x65nded\x18\r \x01(\x0b\x32\x14.steerq.v1.EndedPushH\x00\x42\x06\n\x04kind\"\xbe\x01\n\x05Reply\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\"\n\x05state\x18\x02 \x01(\x0e\x32\x13.steerq.v1.RunState\x12\x16\n\x0esteers_waiting\x18\x03 \x01(\x08\x12\x0f\n\x07preempt\x18\x04 \x01(\x08\x12\x1b\n\x03run\x18\x05 \x01(\x0b\x32\x0e.steerq.v1.Run\x12$\n\x06\x65nding\x18\x06 \x01(\x0b\x32\x14.steerq.v1.RunEnding\x12\x13\n\x0bskipped_ids\x18\x07 \x03(\t\"7\n\x0bWelcomePush\x12(\n\x05lease\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\"W\n\x08TurnPush\x12\x1b\n\x03run\x18\x01 \x01(\x0b\x32\x0e.steerq.v1.Run\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x0f\n\x07hold_id\x18\x03 \x01(\t\x12\x0f\n\x07resumed\x18\x04 \x01(\x08\"$\n\x11SteersWaitingPush\x12\x0f\n\x07waiting\x18\x01 \x01(\x08\" \n\x0bPreemptPush\x12\x11\n\trequested\x18\x01 \x01(\x08\"\n\n\x08StopPush\"3\n\tEndedPush\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.steerq.v1.RunOutcomeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,37 +43,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OFFERFRAME']._serialized_start=791
   _globals['_OFFERFRAME']._serialized_end=896
   _globals['_PULLFRAME']._serialized_start=898
-  _globals['_PULLFRAME']._serialized_end=982
-  _globals['_ACKFRAME']._serialized_start=984
-  _globals['_ACKFRAME']._serialized_end=1047
-  _globals['_HANDOUT']._serialized_start=1049
-  _globals['_HANDOUT']._serialized_end=1125
-  _globals['_RELEASEFRAME']._serialized_start=1127
-  _globals['_RELEASEFRAME']._serialized_end=1179
-  _globals['_REJECTFRAME']._serialized_start=1181
-  _globals['_REJECTFRAME']._serialized_end=1248
-  _globals['_PAUSEFRAME']._serialized_start=1251
-  _globals['_PAUSEFRAME']._serialized_end=1383
-  _globals['_RESUMEFRAME']._serialized_start=1385
-  _globals['_RESUMEFRAME']._serialized_end=1482
-  _globals['_ATTACHFRAME']._serialized_start=1484
-  _globals['_ATTACHFRAME']._serialized_end=1534
-  _globals['_FINISHFRAME']._serialized_start=1536
-  _globals['_FINISHFRAME']._serialized_end=1629
-  _globals['_SERVICEFRAME']._serialized_start=1632
-  _globals['_SERVICEFRAME']._serialized_end=2083
-  _globals['_REPLY']._serialized_start=2086
-  _globals['_REPLY']._serialized_end=2276
-  _globals['_WELCOMEPUSH']._serialized_start=2278
-  _globals['_WELCOMEPUSH']._serialized_end=2333
-  _globals['_TURNPUSH']._serialized_start=2335
-  _globals['_TURNPUSH']._serialized_end=2422
-  _globals['_STEERSWAITINGPUSH']._serialized_start=2424
-  _globals['_STEERSWAITINGPUSH']._serialized_end=2460
-  _globals['_PREEMPTPUSH']._serialized_start=2462
-  _globals['_PREEMPTPUSH']._serialized_end=2494
-  _globals['_STOPPUSH']._serialized_start=2496
-  _globals['_STOPPUSH']._serialized_end=2506
-  _globals['_ENDEDPUSH']._serialized_start=2508
-  _globals['_ENDEDPUSH']._serialized_end=2559
+  _globals['_PULLFRAME']._serialized_end=996
+  _globals['_ACKFRAME']._serialized_start=998
+  _globals['_ACKFRAME']._serialized_end=1061
+  _globals['_HANDOUT']._serialized_start=1063
+  _globals['_HANDOUT']._serialized_end=1139
+  _globals['_RELEASEFRAME']._serialized_start=1141
+  _globals['_RELEASEFRAME']._serialized_end=1193
+  _globals['_REJECTFRAME']._serialized_start=1195
+  _globals['_REJECTFRAME']._serialized_end=1262
+  _globals['_PAUSEFRAME']._serialized_start=1265
+  _globals['_PAUSEFRAME']._serialized_end=1397
+  _globals['_RESUMEFRAME']._serialized_start=1399
+  _globals['_RESUMEFRAME']._serialized_end=1496
+  _globals['_ATTACHFRAME']._serialized_start=1498
+  _globals['_ATTACHFRAME']._serialized_end=1548
+  _globals['_FINISHFRAME']._serialized_start=1550
+  _globals['_FINISHFRAME']._serialized_end=1643
+  _globals['_SERVICEFRAME']._serialized_start=1646
+  _globals['_SERVICEFRAME']._serialized_end=2097
+  _globals['_REPLY']._serialized_start=2100
+  _globals['_REPLY']._serialized_end=2290
+  _globals['_WELCOMEPUSH']._serialized_start=2292
+  _globals['_WELCOMEPUSH']._serialized_end=2347
+  _globals['_TURNPUSH']._serialized_start=2349
+  _globals['_TURNPUSH']._serialized_end=2436
+  _globals['_STEERSWAITINGPUSH']._serialized_start=2438
+  _globals['_STEERSWAITINGPUSH']._serialized_end=2474
+  _globals['_PREEMPTPUSH']._serialized_start=2476
+  _globals['_PREEMPTPUSH']._serialized_end=2508
+  _globals['_STOPPUSH']._serialized_start=2510
+  _globals['_STOPPUSH']._serialized_end=2520
+  _globals['_ENDEDPUSH']._serialized_start=2522
+  _globals['_ENDEDPUSH']._serialized_end=2573
 # @@protoc_insertion_point(module_scope)

@@ -194,7 +194,7 @@ class PullFrame(google.protobuf.message.Message):
     """Claims the waiting steers, oldest first; the reply has them as messages. Pull
     at a boundary: after all the results of a batch of tool calls. A steer whose
     sender had its reply before the pull began is included, within these limits,
-    unless the run is stopping. A pull never waits.
+    unless the run is stopping.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -203,6 +203,7 @@ class PullFrame(google.protobuf.message.Message):
     MAX_BYTES_FIELD_NUMBER: builtins.int
     INCLUDE_QUEUED_FIELD_NUMBER: builtins.int
     FINAL_FIELD_NUMBER: builtins.int
+    WAIT_FIELD_NUMBER: builtins.int
     limit: builtins.int
     """At most this many; 0 is no limit."""
     max_bytes: builtins.int
@@ -216,6 +217,12 @@ class PullFrame(google.protobuf.message.Message):
     so that no steer can slip in: finish it. Another pull reopens it. If steers come,
     the run goes on: inject them and call the model again.
     """
+    wait: builtins.bool
+    """Hold this frame back until a steer waits, which is quicker than pulling after
+    the push: the steer is accepted and claimed in one commit. It also goes ahead
+    if the run is closing, stops or ends, and before any later frame for the run, so
+    an ack of no messages ends the wait. The reply may then have no messages.
+    """
     def __init__(
         self,
         *,
@@ -223,8 +230,9 @@ class PullFrame(google.protobuf.message.Message):
         max_bytes: builtins.int = ...,
         include_queued: builtins.bool = ...,
         final: builtins.bool = ...,
+        wait: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["final", b"final", "include_queued", b"include_queued", "limit", b"limit", "max_bytes", b"max_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["final", b"final", "include_queued", b"include_queued", "limit", b"limit", "max_bytes", b"max_bytes", "wait", b"wait"]) -> None: ...
 
 global___PullFrame = PullFrame
 

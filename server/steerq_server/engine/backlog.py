@@ -40,6 +40,9 @@ class Backlog:
     def __len__(self) -> int:
         return self._count
 
+    def __contains__(self, key: Key) -> bool:
+        return key in self._waiting
+
     @property
     def is_idle(self) -> bool:
         return not self._waiting and not self._in_flight

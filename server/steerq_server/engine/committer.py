@@ -17,7 +17,7 @@ from steerq_server.engine.cache import SessionCache
 from steerq_server.engine.facts import Facts
 from steerq_server.engine.lane import Lane, Unsettled
 from steerq_server.rules.command import Command
-from steerq_server.rules.context import Key, Outcome
+from steerq_server.rules.context import Outcome
 from steerq_server.rules.errors import Refusal, internal, unavailable
 from steerq_server.rules.session import Change, Session
 from steerq_server.store.address import DatabaseAddress
@@ -28,6 +28,8 @@ log = structlog.get_logger()
 
 # Told of each session that a batch read, after its commands have been answered.
 Observer = Callable[[Session, Sequence[Change]], None]
+# Shown each session that a batch has changed, and may give a command for the same write.
+FollowUp = Callable[[Session], Job | None]
 
 # With two, one batch is read and decided while the other waits for the disk.
 _LANES = 2
@@ -45,17 +47,17 @@ class Committer:
         address: DatabaseAddress,
         facts: Facts,
         observer: Observer,
+        follow_up: FollowUp,
         *,
         max_backlog: int,
         cache_bytes: int,
     ) -> None:
         self.backlog = Backlog(max_backlog)
-        # Given a session that a batch has made ready and its pool, so that one write does both.
-        self.turn_for: Callable[[Key, str], Job | None] = lambda _key, _pool: None
+        self._follow_up = follow_up
         self._observer = observer
         self._cache = SessionCache(cache_bytes)
         self._lanes = [
-            Lane(address, self._cache, facts, self._turn_for, self._answer, contested=contested)
+            Lane(address, self._cache, facts, self._next_job, self._answer, contested=contested)
             for contested in [False] * _LANES + [True]
         ]
         self._sleeping: dict[bool, list[asyncio.Future[None]]] = {False: [], True: []}
@@ -87,19 +89,20 @@ class Committer:
         self.backlog.check_room()
         results: list[Any] = [None] * len(commands)
         remaining = len(commands)
-        finished = asyncio.get_running_loop().create_future()
+        finished = asyncio.Event()
 
         def collect(index: int, result: Result) -> None:
             nonlocal remaining
             results[index] = result
             remaining -= 1
-            if not remaining and not finished.done():
-                finished.set_result(None)
+            if not remaining:
+                # A turn later, so that the runtime hears of a steer before its sender does.
+                asyncio.get_running_loop().call_soon(finished.set)
 
         for index, command in enumerate(commands):
             self.submit(command, partial(collect, index))
         if commands:
-            await finished
+            await finished.wait()
         return results
 
     async def run(self) -> None:
@@ -204,8 +207,8 @@ class Committer:
         elif job.command.give_up_folding():
             about.warning("a write failed; trying again without folding", cause=str(error))
 
-    def _turn_for(self, key: Key, pool: str) -> Job | None:
-        return None if self._closing else self.turn_for(key, pool)
+    def _next_job(self, session: Session) -> Job | None:
+        return None if self._closing else self._follow_up(session)
 
     def _answer(
         self, session: Session, changes: Sequence[Change], answers: Iterable[tuple[Job, Result]]

@@ -9,7 +9,7 @@ from steerq_server.config import Config
 from steerq_server.engine import metrics
 from steerq_server.engine.attachments import Attachments
 from steerq_server.engine.authentication import RECHECK_INTERVAL, Authenticator
-from steerq_server.engine.backlog import Result
+from steerq_server.engine.backlog import Job, Result
 from steerq_server.engine.committer import Committer, shutting_down
 from steerq_server.engine.dispatch import Dispatcher
 from steerq_server.engine.facts import Facts
@@ -28,6 +28,7 @@ from steerq_server.rules.access import Action, authorize_outside_sessions
 from steerq_server.rules.callers import Caller, Principal, as_itself
 from steerq_server.rules.command import Request
 from steerq_server.rules.context import Key
+from steerq_server.rules.entry import STEERING
 from steerq_server.rules.expiry import LoseRun
 from steerq_server.rules.lifecycle import Refresh
 from steerq_server.rules.session import Change, Session
@@ -53,6 +54,7 @@ class Engine:
             address,
             Facts(config.max_per_session, self.leases.gone_streams),
             self._observe,
+            self._follow_up,
             max_backlog=config.max_backlog,
             cache_bytes=config.cache_mib * limits.MIB,
         )
@@ -62,7 +64,7 @@ class Engine:
         self.attachments = Attachments(self.database)
         self._followers = Followers()
         self._dispatcher = Dispatcher(self.database, self.committer)
-        self.committer.turn_for = self._dispatcher.turn_for
+        self._runtimes: dict[str, RuntimeStream] = {}
         self._events = EventReader(self.database)
         self._peers = Peers(address, listen_address, self._hear, self._make_up_for_silence)
         self._upkeep = Upkeep(self.database, self.committer, self._followers, config.retention)
@@ -88,8 +90,12 @@ class Engine:
         stream = RuntimeStream(
             principal, self.committer, self._dispatcher, self._followers, self.leases
         )
-        with closing(stream), self.authenticator.stream(principal, stream.fail):
-            yield stream
+        self._runtimes[stream.id] = stream
+        try:
+            with closing(stream), self.authenticator.stream(principal, stream.fail):
+                yield stream
+        finally:
+            del self._runtimes[stream.id]
 
     @contextmanager
     def watcher(self, caller: Caller, cursors: Mapping[Key, int | None]) -> Iterator[Watcher]:
@@ -145,6 +151,15 @@ class Engine:
     def _check_open(self) -> None:
         if self._closing:
             raise shutting_down()
+
+    def _follow_up(self, session: Session) -> Job | None:
+        if session.ready_since:
+            return self._dispatcher.turn_for(session.key, session.config.pool)
+        # What is in the backlog may be a frame that came before the pull.
+        if session.count(STEERING) and session.key not in self.committer.backlog:
+            runtime = self._runtimes.get(session.hold.stream)
+            return runtime.pull_for(session) if runtime else None
+        return None
 
     def _observe(self, session: Session, changes: Sequence[Change]) -> None:
         self._followers.tell(session, changes)

@@ -44,7 +44,7 @@ class Lane:
         address: DatabaseAddress,
         cache: SessionCache,
         facts: Facts,
-        turn_for: Callable[[Key, str], Job | None],
+        follow_up: Callable[[Session], Job | None],
         answered: Callable[[Session, Sequence[Change], Iterable[tuple[Job, Result]]], None],
         *,
         contested: bool,
@@ -52,7 +52,7 @@ class Lane:
         self.contested = contested
         self._cache = cache
         self._facts = facts
-        self._turn_for = turn_for
+        self._follow_up = follow_up
         self._answered = answered
         # After a failover, the same revision may stand for other content.
         self._reader = Link(address, hot=True, on_connect=cache.clear)
@@ -130,10 +130,9 @@ class Lane:
         if is_due(session, context.now):
             Expire(session.key).apply(session, context)
         results = [_apply(job, session, context) for job in jobs]
-        may_dispatch = session.ready_since and session.changes and not jobs[0].failures
-        if may_dispatch and (turn := self._turn_for(session.key, session.config.pool)):
-            jobs.append(turn)
-            results.append(_apply(turn, session, context))
+        if session.changes and not jobs[0].failures and (job := self._follow_up(session)):
+            jobs.append(job)
+            results.append(_apply(job, session, context))
         return _Decided(session, before, results)
 
     async def _commit(

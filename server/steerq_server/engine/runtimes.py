@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from steerq.v1.frames_pb2 import OfferFrame, Reply, RuntimeFrame, ServiceFrame
-from steerq.v1.session_pb2 import RUN_STATE_STOPPING
 from steerq.v1.steering_pb2 import ConnectResponse
-from steerq_server.engine.backlog import Result
+from steerq_server.engine.backlog import Job, Result
 from steerq_server.engine.committer import Committer
 from steerq_server.engine.dispatch import Dispatcher, Offer
 from steerq_server.engine.followers import Followers
+from steerq_server.engine.held_run import HeldRun
 from steerq_server.engine.leases import Leases
 from steerq_server.rules import limits, runs
 from steerq_server.rules.callers import Principal
@@ -20,7 +19,7 @@ from steerq_server.rules.context import Key
 from steerq_server.rules.entry import Entry, copied
 from steerq_server.rules.errors import Refusal, invalid, over_limit, unavailable
 from steerq_server.rules.expiry import LoseRun
-from steerq_server.rules.frames import Frame, signals
+from steerq_server.rules.frames import Frame
 from steerq_server.rules.protocol import command_for
 from steerq_server.rules.session import Change, Hold, Session
 from steerq_server.rules.validation import check_count, check_id
@@ -40,20 +39,6 @@ class Outgoing(NamedTuple):
     entries: list[Sequence[Entry]]  # For each frame.
 
 
-@dataclass(slots=True)
-class _Told:
-    """What the runtime has last been told of a run that it holds."""
-
-    revision: int = 0
-    stopping: bool = False
-    steers_waiting: bool = False
-    preempt: bool = False
-
-    def hear(self, reply: Reply) -> None:
-        self.revision, self.stopping = reply.revision, reply.state == RUN_STATE_STOPPING
-        self.steers_waiting, self.preempt = reply.steers_waiting, reply.preempt
-
-
 class RuntimeStream:
     def __init__(
         self,
@@ -68,8 +53,8 @@ class RuntimeStream:
         self._dispatcher = dispatcher
         self._followers = followers
         self._leases = leases
-        self._id = leases.open(self)
-        self._held: dict[Key, dict[str, _Told]] = {}
+        self.id = leases.open(self)
+        self._held: dict[Key, dict[str, HeldRun]] = {}
         self._offers: dict[str, Offer] = {}
         self._new_outbox()
         self._offered = False
@@ -109,6 +94,9 @@ class RuntimeStream:
     def end_input(self) -> None:
         self._input_ended = True
         self._withdraw_all()
+        for held in self._held.values():
+            for run in held.values():
+                self._end_wait(run)
         self._has_output.set()
 
     async def outgoing(self) -> Outgoing | None:
@@ -135,7 +123,7 @@ class RuntimeStream:
         self._withdraw_all()
         self._has_output.set()
         # Not left to `close`, which a runtime that does not read can put off for ever.
-        self._leases.close(self._id, may_hold_runs=True)
+        self._leases.close(self.id, may_hold_runs=True)
 
     def close(self) -> None:
         self._closed = True
@@ -147,7 +135,7 @@ class RuntimeStream:
                 self._drop_turn(frame.session_id)
         if not self._failure:
             may_hold_runs = self._held or self._offered or self._unanswered or self._unsent
-            self._leases.close(self._id, may_hold_runs=bool(may_hold_runs))
+            self._leases.close(self.id, may_hold_runs=bool(may_hold_runs))
 
     def _unavailable(self, refusal: Refusal) -> None:
         """A command may or may not have taken effect, and attaching on a new stream will tell."""
@@ -164,9 +152,35 @@ class RuntimeStream:
             raise invalid("number", "must not be 0")
         if frame.HasField("offer"):
             self._offer(frame, frame.offer)
-        else:
-            command = command_for(self._principal, self._id, frame)
-            self._committer.submit(command, partial(self._answered, command))
+            return
+        command = command_for(self._principal, self.id, frame)
+        if (held := self._held.get(command.key)) and (run := held.get(command.run_id)):
+            if run.waiting_pull:
+                self._end_wait(run)
+            if command.waits and run.is_quiet:
+                # A copy, or it would keep all of its request in memory.
+                frame.DiscardUnknownFields()
+                command.frame, run.waiting_pull = copied(frame), command
+                self._unanswered -= 1  # Any number may wait without holding up the stream.
+                return
+        self._committer.submit(command, partial(self._answered, command))
+
+    def pull_for(self, session: Session) -> Job | None:
+        """The pull that waits for the steers of a batch, for that batch to carry out too."""
+        assert session.run
+        run = self._held.get(session.key, {}).get(session.run.id)
+        return self._take_waiting_pull(run) if run else None
+
+    def _end_wait(self, run: HeldRun) -> None:
+        if job := self._take_waiting_pull(run):
+            self._committer.submit(job.command, job.done)
+
+    def _take_waiting_pull(self, run: HeldRun) -> Job | None:
+        pull, run.waiting_pull = run.waiting_pull, None
+        if not pull or self._failure or self._closed:
+            return None
+        self._unanswered += 1
+        return Job(pull, partial(self._answered, pull))
 
     def _answered(self, command: Frame, result: Result) -> None:
         if isinstance(result, Refusal):
@@ -180,9 +194,9 @@ class RuntimeStream:
         if command.lets_go:
             self._let_go(key, run_id)
         elif command.takes_hold:
-            self._hold(key, run_id).hear(reply)
-        elif (held := self._held.get(key)) and (told := held.get(run_id)):
-            told.hear(reply)
+            self._hold(key, run_id).note(reply)
+        elif (held := self._held.get(key)) and (run := held.get(run_id)):
+            run.note(reply)
         frame = self._send(command.key[1], run_id, result.entries)
         frame.number = command.frame.number
         frame.reply.CopyFrom(reply)
@@ -201,7 +215,7 @@ class RuntimeStream:
             else:
                 reply()
             return
-        hold = Hold(check_id("hold_id", request.hold_id), self._principal.subject, self._id)
+        hold = Hold(check_id("hold_id", request.hold_id), self._principal.subject, self.id)
         if (slots := request.slots + (offer.slots if offer else 0)) > limits.OFFERED_SLOTS:
             raise over_limit("slots", slots, limits.OFFERED_SLOTS, "in all")
         capabilities = copied(request.capabilities)
@@ -234,52 +248,43 @@ class RuntimeStream:
             self._drop_turn(session_id)
             return
         # A turn carries no signals, so any that there are follow as pushes.
-        self._hold(command.key, run.id)
+        self._hold(command.key, run.id).note(Reply())
         turn = self._send(session_id, run.id, result.entries).turn
         turn.run.CopyFrom(run)
         turn.pool, turn.hold_id = command.pool, command.hold.id
         turn.resumed = run.id != command.run_id
 
     def observe(self, session: Session, changes: Sequence[Change]) -> None:
-        session_id, run = session.key[1], session.run
-        for run_id, told in list(self._held[session.key].items()):
-            if not run or run.id != run_id or session.hold.stream != self._id:
-                self._let_go(session.key, run_id)
-                ended = self._send(session_id, run_id).ended
+        for run_id, run in list(self._held[session.key].items()):
+            if session.run and session.run.id == run_id and session.hold.stream == self.id:
+                run.push_news(session, self._send)
+                if run.waiting_pull and not run.is_quiet:
+                    self._end_wait(run)
+            else:
+                ended = self._send(session.key[1], run_id).ended
                 ended.SetInParent()
                 if session.last_run_id == run_id:
                     ended.outcome = session.last_outcome
-                continue
-            if told.revision == session.revision:
-                continue
-            waiting, preempt = signals(session)
-            if run.state == RUN_STATE_STOPPING and not told.stopping:
-                self._send(session_id, run_id).stop.SetInParent()
-                told.stopping = True
-            if waiting != told.steers_waiting:
-                self._send(session_id, run_id).steers_waiting.waiting = waiting
-            if preempt != told.preempt:
-                self._send(session_id, run_id).preempt.requested = preempt
-            told.revision, told.steers_waiting, told.preempt = session.revision, waiting, preempt
+                self._let_go(session.key, run_id)
 
-    def _hold(self, key: Key, run_id: str) -> _Told:
-        told = _Told()
-        if not self._closed:
-            if key not in self._held:
-                self._held[key] = {}
-                self._followers.add(key, self)
-            self._held[key][run_id] = told
-        return told
+    def _hold(self, key: Key, run_id: str) -> HeldRun:
+        if self._closed:
+            return HeldRun()
+        if key not in self._held:
+            self._held[key] = {}
+            self._followers.add(key, self)
+        return self._held[key].setdefault(run_id, HeldRun())
 
     def _let_go(self, key: Key, run_id: str) -> None:
-        held = self._held.get(key)
-        if held and held.pop(run_id, None) and not held:
-            del self._held[key]
-            self._followers.discard(key, self)
+        if (held := self._held.get(key)) and (run := held.pop(run_id, None)):
+            self._end_wait(run)
+            if not held:
+                del self._held[key]
+                self._followers.discard(key, self)
 
     def _drop_turn(self, session_id: str) -> None:
         """Nobody can attach to a turn that was never sent, so it need not wait out the lease."""
-        self._committer.submit(LoseRun((self._principal.tenant, session_id), self._id))
+        self._committer.submit(LoseRun((self._principal.tenant, session_id), self.id))
 
     # The outbox
 

@@ -59,6 +59,9 @@ def _claim(session: Session, entry: Entry, run_id: str, boundary: int) -> Entry:
 
 
 class Pull(Frame):
+    def validate(self) -> None:
+        self.waits = self.frame.pull.wait
+
     def seems_to_change(self, session: Session) -> bool:
         return session.count(STEERING) > 0 or self.frame.pull.final
 

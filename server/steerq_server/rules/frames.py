@@ -20,6 +20,7 @@ class Frame(Command):
     # What success means for the stream's hold on the run.
     takes_hold = False
     lets_go = False
+    waits = False  # It asks to be held back until a steer waits.
 
     def __init__(self, principal: Principal, stream: str, frame: RuntimeFrame) -> None:
         self.key = principal.tenant, check_id("session_id", frame.session_id)
