@@ -9,12 +9,12 @@ from sqlalchemy import ARRAY, BigInteger, SmallInteger, Text, any_, bindparam, f
 from steerq.v1.message_pb2 import Message
 from steerq.v1.session_pb2 import Event
 from steerq_server.rules.context import Key
-from steerq_server.rules.entry import Entry
+from steerq_server.rules.entry import OPEN, Entry
 from steerq_server.rules.session import Session
 from steerq_server.store.bodies import read_bodies
 from steerq_server.store.database import Source
 from steerq_server.store.records import decode_event, entry, session_header
-from steerq_server.store.sql import Statement, given, keyed_rows, number, same, string, the
+from steerq_server.store.sql import FENCE, Statement, given, keyed_rows, number, same, string, the
 from steerq_server.store.tables import events, messages, receipts, sessions
 
 _named = keyed_rows("named", message_id=Text)
@@ -53,17 +53,18 @@ async def message_id_of_request(source: Source, key: Key, request_id: str, actor
 
 
 @cache
-def _page_statement(by_run: bool, by_state: bool, newest_first: bool) -> Statement:
-    id_, after = messages.c.message_id, string("after")
-    query = select(messages.c.size, messages.c.head).where(
-        given(messages), id_ < after if newest_first else id_ > after
-    )
+def _page_statement(by_run: bool, by_state: bool, open_only: bool, newest_first: bool) -> Statement:
+    rows = select(messages).where(given(messages))
+    if open_only:
+        # Sorting the open ones costs less than walking the history in order.
+        rows = rows.where(messages.c.closed_at.is_(None)).offset(FENCE)
+    among = rows.subquery()
+    id_, after = among.c.message_id, string("after")
+    query = select(among.c.size, among.c.head).where(id_ < after if newest_first else id_ > after)
     if by_run:
-        query = query.where(messages.c.run_id == string("run_id"))
+        query = query.where(among.c.run_id == string("run_id"))
     if by_state:
-        query = query.where(
-            messages.c.state == any_(bindparam("states", type_=ARRAY(SmallInteger)))
-        )
+        query = query.where(among.c.state == any_(bindparam("states", type_=ARRAY(SmallInteger))))
     return Statement(query.order_by(id_.desc() if newest_first else id_).limit(number("count")))
 
 
@@ -81,7 +82,9 @@ async def list_messages(
     """A page, and the id to continue after if there is more."""
     after = after or ("~" if newest_first else "")
     values = the(key) | {"after": after, "count": count + 1, "run_id": run_id, "states": states}
-    rows = await source.fetch(_page_statement(bool(run_id), bool(states), newest_first), values)
+    open_only = bool(states) and all(state in OPEN for state in states)
+    statement = _page_statement(bool(run_id), bool(states), open_only, newest_first)
+    rows = await source.fetch(statement, values)
     heads: list[tuple[Key, Message]] = []
     for size, head in rows[:count]:
         max_bytes -= size + len(head)

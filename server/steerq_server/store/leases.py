@@ -7,7 +7,18 @@ streams, and adds a row for each one that closes, so an idle replica costs the s
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import Text, delete, exists, func, select, true
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    FromClause,
+    Text,
+    case,
+    delete,
+    exists,
+    func,
+    select,
+    true,
+)
 from sqlalchemy.dialects.postgresql import insert
 
 from steerq_server.rules import limits
@@ -49,9 +60,12 @@ async def close(source: Source, prefixes: Collection[str], lease: int) -> None:
     await source.fetch(_CLOSE, _streams.bind([(each,) for each in prefixes]) | {"lease": lease})
 
 
-_replica_prefix = func.split_part(_streams.c.id, "/", 1, type_=Text) + "/"
+def _replica_prefix(stream: ColumnElement[str]) -> ColumnElement[str]:
+    return func.split_part(stream, "/", 1, type_=Text) + "/"
+
+
 _alive_until = select(func.min(leases.c.alive_until)).where(
-    leases.c.prefix.in_([_streams.c.id, _replica_prefix])
+    leases.c.prefix.in_([_streams.c.id, _replica_prefix(_streams.c.id)])
 )
 _GONE = Statement(select(_streams.c.id).where(_alive_until.scalar_subquery() <= NOW))
 
@@ -62,22 +76,52 @@ async def gone_streams(source: Source, streams: Collection[str]) -> set[str]:
     }
 
 
-_covered = (sessions.c.stream >= leases.c.prefix) & (sessions.c.stream < leases.c.prefix + "~")
+def _covered_by(lease: FromClause) -> ColumnElement[bool]:
+    return (sessions.c.stream >= lease.c.prefix) & (sessions.c.stream < lease.c.prefix + "~")
+
+
+def _leases_that_may_cover_runs() -> CTE:
+    """Walks the leases in order, skipping from each to the next stream that holds a run.
+
+    Most closed streams hold none, and most streams that hold one have no row, so this takes far
+    fewer steps than a walk of either.
+    """
+    in_order = select(leases.c.prefix, leases.c.lapses_at).order_by(leases.c.prefix).limit(1)
+    walk = select(in_order.subquery()).cte("walk", recursive=True)
+    holder = (
+        select(sessions.c.stream)
+        .where(sessions.c.stream >= walk.c.prefix)
+        .order_by(sessions.c.stream)
+        .limit(1)
+        .lateral()
+    )
+    # A replica's row comes before those of its streams, and must not be skipped.
+    replica = _replica_prefix(holder.c.stream)
+    skip_to = case((replica > walk.c.prefix, replica), else_=holder.c.stream)
+    following = in_order.where(
+        leases.c.prefix > walk.c.prefix, leases.c.prefix >= skip_to
+    ).lateral()
+    return walk.union_all(select(following).join_from(walk, holder, true()).join(following, true()))
+
+
+_candidates = _leases_that_may_cover_runs()
 _held = (
     select(sessions.c.tenant, sessions.c.session_id, sessions.c.stream)
-    .where(_covered)
+    .where(_covered_by(_candidates))
     .limit(number("count"))
     .lateral()
 )
 _LAPSED = Statement(
     select(_held)
-    .join_from(leases, _held, true())
-    .where(leases.c.lapses_at <= NOW)
+    .join_from(_candidates, _held, true())
+    .where(_candidates.c.lapses_at <= NOW)
     .limit(number("count"))
 )
 # A row outlives its lease, for a frozen replica that wakes and commits one last start.
 _FORGET = Statement(
-    delete(leases).where(leases.c.lapses_at < NOW - limits.HOUR, ~exists().where(_covered))
+    delete(leases).where(
+        leases.c.lapses_at < NOW - limits.HOUR, ~exists().where(_covered_by(leases))
+    )
 )
 
 

@@ -1,4 +1,4 @@
-from steerq.v1.message_pb2 import MESSAGE_STATE_QUEUED
+from steerq.v1.message_pb2 import MESSAGE_STATE_CANCELLED, MESSAGE_STATE_QUEUED
 from tests.service.queue.support import apart, deliver, refused
 
 
@@ -23,6 +23,8 @@ def test_messages_are_paged_in_the_order_of_admission(chat, wire, session_id):
     assert listed() == ["ab", "cd", "e"]
     assert listed(newest_first=True) == ["ed", "cb", "a"]
     assert listed(states=[MESSAGE_STATE_QUEUED]) == ["ac", "de"]
+    assert listed(states=[MESSAGE_STATE_QUEUED], newest_first=True) == ["ed", "ca"]
+    assert listed(states=[MESSAGE_STATE_QUEUED, MESSAGE_STATE_CANCELLED]) == ["ab", "cd", "e"]
 
 
 def test_messages_are_listed_by_run(chat, operator):
