@@ -6,15 +6,22 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import timedelta
+from queue import SimpleQueue
+from threading import Event
 from time import perf_counter
 
 import httpx
 from playwright.async_api import async_playwright
 
+from tests.benchmarks.callers import http_caller, run_command
 from tests.benchmarks.ours import sessions_of
 from tests.benchmarks.rig import CALLERS, SESSIONS, TEXT, timed
-from tests.benchmarks.wide import LARGE, Stopwatch, http_caller, run_command
+from tests.benchmarks.scenarios import LARGE
+from tests.benchmarks.wide import Stopwatch
+
+PATIENCE = 30  # Seconds, after which a thread that waits for a failed one gives up.
 
 
 async def crowded(rig):
@@ -148,19 +155,91 @@ async def large_messages(rig):
             return {"rate": await rig.rate(lambda _, n: chats[n % SESSIONS].enqueue(LARGE))}
 
 
+def _rate_on_threads(rig, step, callers):
+    """As `rig.rate`, with a thread for each caller."""
+    begin = perf_counter() + rig.seconds / 4
+    end = begin + rig.seconds
+
+    def call(caller):
+        done, n = 0, caller
+        while perf_counter() < end:
+            step(caller, n)
+            n += callers
+            done += begin <= perf_counter() < end
+        return done
+
+    with ThreadPoolExecutor(callers) as pool:
+        return sum(pool.map(call, range(callers))) / rig.seconds
+
+
+def _on_one_and_many_threads(rig, measure):
+    with rig.server() as server, server.client() as client:
+        return {"one": measure(client, 1), "many": measure(client, CALLERS)}
+
+
 async def threads(rig):
     """Enqueues a second on the sync SDK."""
 
-    def send(first):
-        end, n = perf_counter() + rig.seconds, 0
-        while perf_counter() < end:
-            chats[(first + n * CALLERS) % SESSIONS].enqueue(TEXT)
-            n += 1
-        return n / rig.seconds
-
-    with rig.server() as server, server.client() as client, ThreadPoolExecutor(CALLERS) as pool:
+    def measure(client, callers):
         chats = sessions_of(client, SESSIONS)
-        return {"one": send(0), "many": sum(pool.map(send, range(CALLERS)))}
+        return _rate_on_threads(rig, lambda _, n: chats[n % SESSIONS].enqueue(TEXT), callers)
+
+    return _on_one_and_many_threads(rig, measure)
+
+
+async def threads_deliver(rig):
+    """`ours.deliver` on the sync SDK: each run has a thread, and so has its sender."""
+
+    def receive(chat, ready):
+        with chat.run() as run:  # Until it is stopped.
+            while True:
+                ready.put(None)
+                run.wait_for_steer()
+                steers = run.pull()
+                assert len(steers) == 1
+                run.ack(steers, index=0, saved=True)
+
+    def measure(client, callers):
+        chats = sessions_of(client, callers, f"of-{callers}")
+        ready = [SimpleQueue() for _ in chats]
+
+        def step(caller, _):
+            chats[caller].steer(TEXT, strict=True)
+            ready[caller].get(timeout=PATIENCE)
+
+        with ThreadPoolExecutor(callers) as pool, ExitStack() as stack:
+            for chat, started in zip(chats, ready, strict=True):
+                stack.callback(pool.submit(receive, chat, started).result)
+                stack.callback(chat.stop)
+                started.get(timeout=PATIENCE)
+            return _rate_on_threads(rig, step, callers)
+
+    return _on_one_and_many_threads(rig, measure)
+
+
+async def threads_turns(rig):
+    """`ours.turns` on the sync SDK."""
+
+    def measure(client, callers):
+        chats, measured = sessions_of(client, callers), Event()
+        handled = {chat.id: SimpleQueue() for chat in chats}
+
+        def handler(run):
+            handled[run.session_id].put(None)
+
+        def step(caller, _):
+            chats[caller].enqueue(TEXT)
+            handled[chats[caller].id].get(timeout=PATIENCE)
+
+        with ThreadPoolExecutor(1) as pool:
+            worker = pool.submit(client.serve, handler, concurrency=callers, until=measured)
+            try:
+                return _rate_on_threads(rig, step, callers)
+            finally:
+                measured.set()
+                worker.result()
+
+    return _on_one_and_many_threads(rig, measure)
 
 
 async def start_up(rig):

@@ -99,6 +99,16 @@ FINDINGS = [
         "Enqueue on the sync SDK",
         "{one:,.0f}/s from one thread, {many:,.0f}/s from 64",
     ),
+    (
+        "bulk.threads_deliver",
+        "Deliver on the sync SDK",
+        "{one:,.0f}/s to one run, {many:,.0f}/s to 64 on threads",
+    ),
+    (
+        "bulk.threads_turns",
+        "Turns on the sync SDK",
+        "{one:,.0f}/s in one session, {many:,.0f}/s in 64 on threads",
+    ),
     ("bulk.large_messages", "Admit, 100 KiB messages", "{rate:,.0f}/s"),
     ("bulk.attachment", "A 100 MiB attachment", "{up:.0f} MiB/s up, {down:.0f} MiB/s down"),
     ("bulk.watching", "1,000 watchers of one session", "{fan_out:,.0f} events/s in all"),
