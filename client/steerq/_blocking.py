@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 import grpc
 
 from steerq._endpoint import Endpoint
+from steerq._threads import Threads
 from steerq._transport import Future, Signal, Stream, Transport
 
 P = ParamSpec("P")
@@ -54,6 +55,7 @@ class BlockingTransport(Transport):
     def __init__(self, endpoint: Endpoint, channel: grpc.Channel | None = None) -> None:
         super().__init__(endpoint, channel)
         self.lock = threading.RLock()
+        self._threads = Threads()
 
     async def call(self, method: Any, request: object, timeout: float | None) -> Any:
         try:
@@ -81,8 +83,7 @@ class BlockingTransport(Transport):
         return work(*args)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        run = contextvars.copy_context().run
-        threading.Thread(target=run, args=(complete, work), name="steerq", daemon=True).start()
+        self._threads.run(functools.partial(contextvars.copy_context().run, complete, work))
 
     def future(self) -> Future[Any]:
         return _Future()
@@ -95,6 +96,7 @@ class BlockingTransport(Transport):
             self.closed = True
         if self._own_channel is not None:
             self._own_channel.close()
+        self._threads.dismiss_idle()
 
 
 class _Future(concurrent.futures.Future[Any]):
