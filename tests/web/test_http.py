@@ -1,4 +1,5 @@
 import base64
+import gzip
 import json
 import math
 import socket
@@ -314,3 +315,13 @@ def test_a_port_in_use_is_refused_before_the_database_is_touched(tmp_path):
     assert result.returncode != 0
     assert "--http-listen" in result.stderr
     assert not (tmp_path / "data").exists()
+
+
+def test_a_request_may_be_compressed_and_a_reply_never_is(http, session_id):
+    text = "long " * 20_000
+    body = json.dumps({"sessionId": session_id, "payload": {"content": text}}).encode()
+    headers = {"content-type": "application/json", "content-encoding": "gzip"}
+    response = http.post(f"{QUEUE}/Enqueue", content=gzip.compress(body), headers=headers)
+    assert "gzip" in response.request.headers["accept-encoding"]
+    assert response.headers.get("content-encoding", "identity") == "identity"
+    assert response.json()["message"]["payload"]["content"] == text

@@ -1,4 +1,4 @@
-"""The RPCs over the Connect protocol, but for the bidirectional one, which needs HTTP/2."""
+"""The RPCs over the Connect protocol, but for the bidirectional ones, which need HTTP/2."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
@@ -46,12 +46,14 @@ class Rpcs:
             endpoints=lambda _: self.paths,
             interceptors=[_Gate(engine)],
             read_max_bytes=REQUEST_BYTES,
-            compressions=[GzipCompression(level=1)],
+            compressions=[GzipCompression()],
             codecs=[BinaryCodec(), JsonCodec()],
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = MutableHeaders(scope=scope)
+        # Compressing a large reply would hold up every commit. That is a job for a proxy.
+        headers["accept-encoding"] = headers["connect-accept-encoding"] = "identity"
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         is_unary = self.paths[scope["path"]].method.stream_type is StreamType.UNARY
         if is_unary and media_type in _CURL_DEFAULT_TYPES:
