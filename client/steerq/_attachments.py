@@ -7,9 +7,9 @@ import os
 import re
 import stat
 from collections.abc import AsyncIterator, Callable, Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 from urllib.parse import unquote
 
 from steerq._caller import Caller, new_request_id
@@ -51,13 +51,17 @@ class _Upload:
         return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
 
 
-def _examine(item: Attachable) -> _Upload | message_pb2.Attachment:
+def _already_stored(item: Attachable) -> message_pb2.Attachment | None:
     if isinstance(item, Attachment):
-        return build(message_pb2.Attachment, **asdict(item))
+        return build(message_pb2.Attachment, **vars(item))
     if isinstance(item, str) and _URI.match(item):
         name = unquote(PurePosixPath(re.split("[?#]", item)[0]).name) if "://" in item[:64] else ""
         name = name or "attachment"
         return build(message_pb2.Attachment, uri=item, name=name, mime_type=_media_type(name))
+    return None
+
+
+def _examine(item: Any) -> _Upload:
     file = item if isinstance(item, File) else File(item)
     source: bytes | Path
     if isinstance(file.source, bytes | bytearray | memoryview):
@@ -106,7 +110,9 @@ class Transfers:
         items = listed("attachments", items)
         if len(items) > _MAX_COUNT:
             raise too_large("attachments", _MAX_COUNT, len(items), "files")
-        examined = [await self._transport.offload(_examine, item) for item in items]
+        examined = [
+            _already_stored(item) or await self._transport.offload(_examine, item) for item in items
+        ]
         total = sum(each.size_bytes for each in examined if isinstance(each, _Upload))
         if total > _MAX_BYTES:
             raise too_large("attachments", _MAX_BYTES, total, "bytes")

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from typing import Any, Literal, TypedDict
 
 from steerq._attachments import Attachable, Progress
 from steerq._errors import invalid, too_large
-from steerq._values import Names, build, listed, to_struct
+from steerq._values import Names, build, fill_struct, listed
 from steerq._views.message import KINDS, Agent, ContextFile, EntityReference, MessageKind
 from steerq.v1 import message_pb2
 
@@ -65,12 +64,13 @@ def make_payload(
     payload = build(
         message_pb2.Payload,
         content=content,
-        metadata=to_struct("metadata", metadata),
         task_id=task_id,
         model=model,
         plan_mode=plan_mode,
         kind=None if kind is None else KINDS.number("kind", kind),
     )
+    if metadata is not None:
+        fill_struct(payload.metadata, "metadata", metadata)
     if entity_references is not None:
         payload.entity_references.extend(
             build(
@@ -96,7 +96,7 @@ def _fields(
         raise invalid(
             field, f"{field} takes a steerq.{kind.__name__}, not a {type(item).__name__}."
         )
-    return asdict(item)
+    return vars(item)
 
 
 def check_size(payload: message_pb2.Payload) -> None:

@@ -132,13 +132,9 @@ class Sender:
                 pass
             else:
                 return request
-        return build(
-            kind,
-            session_id=self.id,
-            actor=self._actor,
-            request_id=request_id,
-            payload=make_payload(content, **fields),
-        )
+        request = build(kind, session_id=self.id, actor=self._actor, request_id=request_id)
+        request.payload.CopyFrom(make_payload(content, **fields))
+        return request
 
     def _steer_request(
         self,

@@ -17,6 +17,9 @@ Name = TypeVar("Name", bound=str)
 _MAX_JSON_BYTES = 64 * 1024
 _MAX_JSON_DEPTH = 16
 _MAX_EXACT_NUMBER = 2**53
+_NUMBERS = (int, float)
+_LISTS = (list, tuple)
+_OBJECTS = (dict, Mapping)  # Checking for a dict is much quicker.
 _UNFIT = (TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -47,18 +50,33 @@ def listed(field: str, values: Iterable[T]) -> list[T]:
 
 
 def to_struct(field: str, value: Mapping[str, Any] | None) -> struct_pb2.Struct | None:
-    if value is None:
-        return None
-    if not isinstance(value, Mapping):
+    return None if value is None else fill_struct(struct_pb2.Struct(), field, value)
+
+
+def fill_struct(
+    struct: struct_pb2.Struct, field: str, value: Mapping[str, Any]
+) -> struct_pb2.Struct:
+    if not isinstance(value, _OBJECTS):
         raise invalid(field, f"{field} must be a dict, not a {type(value).__name__}.")
-    root = struct_pb2.Value()
     try:
-        _fill(root, value, field, 1)
+        _fill_object(struct, value, field, 1)
     except (UnicodeError, SystemError):
         raise invalid(field, f"{field} has a lone surrogate, which is not Unicode.") from None
-    if (size := root.struct_value.ByteSize()) > _MAX_JSON_BYTES:
+    if (size := struct.ByteSize()) > _MAX_JSON_BYTES:
         raise too_large(field, _MAX_JSON_BYTES, size, "bytes")
-    return root.struct_value
+    return struct
+
+
+def _fill_object(
+    struct: struct_pb2.Struct, value: Mapping[str, Any], field: str, depth: int
+) -> None:
+    struct.SetInParent()
+    fields = struct.fields
+    for key, item in value.items():
+        if not isinstance(key, str):
+            raise invalid(field, f"Keys in {field} must be strings, not {type(key).__name__}.")
+        key.encode()  # Raises on a lone surrogate.
+        _fill(fields[key], item, field, depth + 1)
 
 
 def _fill(target: struct_pb2.Value, value: object, field: str, depth: int) -> None:
@@ -68,27 +86,23 @@ def _fill(target: struct_pb2.Value, value: object, field: str, depth: int) -> No
         target.null_value = struct_pb2.NULL_VALUE
     elif isinstance(value, bool):
         target.bool_value = value
-    elif isinstance(value, int | float):
+    elif isinstance(value, _NUMBERS):
         if not abs(value) < _MAX_EXACT_NUMBER:
             raise invalid(
                 field, f"Numbers in {field} must be finite and below 2^53. Send others as strings."
             )
         target.number_value = value
-    elif not isinstance(value, Mapping | list | tuple):
+    elif not isinstance(value, _LISTS + _OBJECTS):
         raise invalid(field, f"{field} holds a {type(value).__name__}, which is not a JSON value.")
     elif depth > _MAX_JSON_DEPTH:
         raise too_large(field, _MAX_JSON_DEPTH, depth, "levels or more")
-    elif isinstance(value, Mapping):
-        target.struct_value.SetInParent()
-        for key, item in value.items():
-            if not isinstance(key, str):
-                raise invalid(field, f"Keys in {field} must be strings, not {type(key).__name__}.")
-            key.encode()  # Raises on a lone surrogate.
-            _fill(target.struct_value.fields[key], item, field, depth + 1)
-    else:
-        target.list_value.SetInParent()
+    elif isinstance(value, _LISTS):
+        (items := target.list_value).SetInParent()
+        add = items.values.add
         for item in value:
-            _fill(target.list_value.values.add(), item, field, depth + 1)
+            _fill(add(), item, field, depth + 1)
+    else:
+        _fill_object(target.struct_value, value, field, depth)
 
 
 def from_struct(struct: struct_pb2.Struct) -> dict[str, Any]:
