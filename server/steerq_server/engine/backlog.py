@@ -12,6 +12,7 @@ from steerq_server.rules.errors import Refusal
 Result = Outcome | Refusal
 
 _BATCH_COMMANDS = 500
+_BATCH_SESSIONS = 128  # More save no time, and keep the database waiting while they are decided.
 _BATCH_BYTES = 4 * limits.MIB
 _BACKLOG_BYTES = 128 * limits.MIB
 _LOSSES_BEFORE_LOCKING = 3
@@ -84,7 +85,8 @@ class Backlog:
                 size += taken[-1].command.size
                 if first.failures:
                     break
-            if contested or first.failures or count >= _BATCH_COMMANDS or size >= _BATCH_BYTES:
+            is_full = count >= _BATCH_COMMANDS or size >= _BATCH_BYTES
+            if contested or first.failures or is_full or len(batch) == _BATCH_SESSIONS:
                 break
         for key in batch:
             # What a busy session has left goes to the back, so that it starves no other.
