@@ -325,3 +325,11 @@ def test_a_request_may_be_compressed_and_a_reply_never_is(http, session_id):
     assert "gzip" in response.request.headers["accept-encoding"]
     assert response.headers.get("content-encoding", "identity") == "identity"
     assert response.json()["message"]["payload"]["content"] == text
+
+
+@pytest.mark.parametrize("levels", [17, 40, 90, 200])
+def test_metadata_that_is_too_deep_is_refused_at_any_depth(http, session_id, levels):
+    metadata = json.loads('{"a":' * levels + "1" + "}" * levels)
+    request = {"sessionId": session_id, "payload": {"content": "deep", "metadata": metadata}}
+    response = http.post(f"{QUEUE}/Enqueue", json=request)
+    assert response.headers["steerq-reason"] in ("LIMIT_EXCEEDED", "INVALID_ARGUMENT")

@@ -13,7 +13,7 @@ from steerq_server.rules.attachments import claim_uploads, describe_upload
 from steerq_server.rules.callers import Kind
 from steerq_server.rules.command import Request
 from steerq_server.rules.context import Context, Outcome
-from steerq_server.rules.entry import QUEUED, Body, Entry, changed, upload_ids
+from steerq_server.rules.entry import QUEUED, Body, Entry, changed, copied, upload_ids
 from steerq_server.rules.errors import Refusal
 from steerq_server.rules.metadata import canonical
 from steerq_server.rules.session import Session
@@ -43,7 +43,7 @@ class PayloadRequest(Request[_R]):
     def comparable(self, context: Context) -> bytes:
         if not self.upload_ids and not self.payload.HasField("metadata"):
             return super().comparable(context)
-        request: Any = changed(self.request)
+        request: Any = copied(self.request)
         for attachment in request.payload.attachments:
             if describe_upload(attachment, self.key, self.caller, context):
                 attachment.ClearField("upload_id")  # The same bytes may be uploaded twice.
