@@ -15,15 +15,28 @@ def sessions_of(client, count, prefix="s"):
     return [client.session(f"{prefix}-{number}") for number in range(count)]
 
 
-async def admit(rig, folding=False):
+def _enqueue_text(chat, _):
+    return chat.enqueue(TEXT)
+
+
+def _enqueue_with_metadata(chat, n):
+    metadata = {"source": "web", "trace": {"id": f"{n:032x}", "depth": 3}, "tags": ["a", "b"]}
+    return chat.enqueue(TEXT, model="large", metadata=metadata)
+
+
+async def admit(rig, folding=False, enqueue=_enqueue_text):
     with rig.server(folding=folding) as server:
         async with server.async_client() as client:
             chats = sessions_of(client, SESSIONS, uuid4().hex[:4])
-            return {"rate": await rig.rate(lambda _, n: chats[n % SESSIONS].enqueue(TEXT))}
+            return {"rate": await rig.rate(lambda _, n: enqueue(chats[n % SESSIONS], n))}
 
 
 async def admit_folding(rig):
     return await admit(rig, folding=True)
+
+
+async def admit_with_metadata(rig):
+    return await admit(rig, folding=True, enqueue=_enqueue_with_metadata)
 
 
 @asynccontextmanager

@@ -4,15 +4,18 @@ import asyncio
 import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 from time import perf_counter
 
 import asyncpg
+import grpc
 import redis.asyncio as redis
 from dbos import DBOS
 from pgqueuer import Queries, QueueManager
 from redis.asyncio.retry import Retry
 from redis.backoff import ConstantBackoff
 
+from steerq.v1 import steering_pb2, steering_pb2_grpc
 from tests.benchmarks.ours import call_enqueue, stub_rate
 from tests.benchmarks.rig import CALLERS, SESSIONS, TEXT, percentiles, timed
 
@@ -212,31 +215,27 @@ async def redis_empty(rig):
         return percentiles(await rig.samples(lambda: timed(client.lpop("empty")), pause=0))
 
 
-_DO_NOTHING = """
-import grpc, uvloop
-from steerq.v1 import queue_pb2, queue_pb2_grpc
-
-class Queue(queue_pb2_grpc.QueueServiceServicer):
-    async def Enqueue(self, request, context):
-        return queue_pb2.EnqueueResponse()
-
-async def main():
-    server = grpc.aio.server()
-    queue_pb2_grpc.add_QueueServiceServicer_to_server(Queue(), server)
-    port = server.add_insecure_port("127.0.0.1:0")
-    await server.start()
-    print(port, flush=True)
-    await server.wait_for_termination()
-
-uvloop.run(main())
-"""
+@contextmanager
+def _bare_server(*arguments):
+    command = [sys.executable, Path(__file__).with_name("bare_server.py"), *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield f"127.0.0.1:{server.stdout.readline().strip()}"
+        finally:
+            server.kill()
 
 
 async def do_nothing(rig):
-    command = [sys.executable, "-c", _DO_NOTHING]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = f"127.0.0.1:{server.stdout.readline().strip()}"
-            return {"rate": await stub_rate(rig, address, "none", call_enqueue)}
-        finally:
-            server.kill()
+    with _bare_server() as address:
+        return {"rate": await stub_rate(rig, address, "none", call_enqueue)}
+
+
+async def bare_boundary(rig):
+    async def exchange():
+        await stream.write(steering_pb2.ConnectRequest())
+        assert await stream.read() == steering_pb2.ConnectResponse()
+
+    with _bare_server(rig.database.url) as address:
+        async with grpc.aio.insecure_channel(address) as channel:
+            stream = steering_pb2_grpc.SteeringServiceStub(channel).Connect()
+            return percentiles(await rig.samples(lambda: timed(exchange()), pause=0))

@@ -23,9 +23,21 @@ COMPARISONS = [
     Comparison(
         "Admit, folding on", "ours.admit_folding:rate", "PgQueuer", "peers.pgqueuer_admit:rate", 2
     ),
+    Comparison(
+        "Admit with metadata",
+        "ours.admit_with_metadata:rate",
+        "PgQueuer",
+        "peers.pgqueuer_admit:rate",
+    ),
     Comparison("Admit, folding off", "ours.admit:rate", "DBOS", "peers.dbos_admit:rate"),
     Comparison("Admit, folding off", "ours.admit:rate", "Redis", "peers.redis_admit:rate"),
     Comparison("Deliver", "ours.deliver:rate", "PgQueuer", "peers.pgqueuer_deliver:rate", 2),
+    Comparison(
+        "Deliver to waiting pulls",
+        "ours.deliver_to_waiting_pulls:rate",
+        "PgQueuer",
+        "peers.pgqueuer_deliver:rate",
+    ),
     Comparison("Deliver", "ours.deliver:rate", "DBOS", "peers.dbos_deliver:rate"),
     Comparison("Turns", "ours.turns:rate", "PgQueuer", "peers.pgqueuer_deliver:rate", 1),
     Comparison(
@@ -54,6 +66,12 @@ COMPARISONS = [
     Comparison("Wake, p50", "ours.wake:p50", "DBOS", "peers.dbos_wake:p50"),
     Comparison(
         "Empty boundary, p50", "ours.empty_boundary:p50", "DBOS", "peers.dbos_empty:p50", 0.25
+    ),
+    Comparison(
+        "Empty boundary, p50",
+        "ours.empty_boundary:p50",
+        "a bare stream and `SELECT 1`",
+        "peers.bare_boundary:p50",
     ),
     Comparison("Empty boundary, p50", "ours.empty_boundary:p50", "Redis", "peers.redis_empty:p50"),
 ]
@@ -238,7 +256,7 @@ def write_page(results, page):
     page.write_text(text)
 
     bars = [each for each in _measured(results) if each[0].peer == "PgQueuer" and each[0].is_rate]
-    figure, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(8, 4.4), layout="constrained")
     for offset, side, label, color in [
         (-0.2, 1, "steerq", "#4f46e5"),
         (0.2, 2, "PgQueuer", "#a1a1aa"),
