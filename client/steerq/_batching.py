@@ -12,7 +12,6 @@ from steerq._caller import Caller
 from steerq._courier import Courier
 from steerq._errors import SteerqError, Unavailable, client_closed, from_proto, timed_out
 from steerq._transport import Future
-from steerq.v1 import queue_pb2, steering_pb2
 
 _MAX_ITEMS = 500
 _MAX_BYTES = 2 * 1024 * 1024
@@ -140,6 +139,9 @@ class Batcher:
                 self._start_sender()
         return call
 
+    def close(self) -> None:
+        self._courier.avoid_streams()
+
     def _start_sender(self) -> None:
         if self._lines.ready and not self._sender_starting and self._senders < _MAX_SENDERS:
             self._senders += 1
@@ -197,12 +199,8 @@ class Batcher:
 
     async def _exchange(self, batch: list[Call]) -> None:
         """Sends the batch once. Raises if any call is left to be tried again."""
-        request = steering_pb2.SendRequest()
-        is_enqueue = isinstance(batch[0].request, queue_pb2.EnqueueRequest)
-        add = (request.enqueue if is_enqueue else request.steer).requests.add
-        for call in batch:
-            add().CopyFrom(call.request)
-        results = await self._courier.carry(request, min(call.deadline for call in batch))
+        requests = [call.request for call in batch]
+        results = await self._courier.carry(requests, min(call.deadline for call in batch))
         outcomes: list[tuple[Call, object]] = []
         transient: SteerqError | None = None
         for call, result in zip(batch, results, strict=True):

@@ -79,6 +79,7 @@ class AsyncClient:
                 await self._link.close()
         finally:
             await self._transport.close()
+            self._batcher.close()
 
     def session(
         self,

@@ -7,6 +7,7 @@ make harmless.
 
 import asyncio
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
@@ -33,24 +34,30 @@ class Courier:
         self._transport = caller.transport
         self._free: list[_Stream] = []
         self._busy_until = 0.0
+        self._avoid_until = 0.0
 
-    async def carry(self, request: steering_pb2.SendRequest, deadline: float) -> Any:
-        """Returns the results. Makes one attempt, as far as its caller can tell."""
-        transport, once, is_steer = self._transport, self._caller.once, request.HasField("steer")
-        if monotonic() < self._busy_until and (sent := await self._stream(request, deadline)):
-            response: Any = sent.steer if is_steer else sent.enqueue
-        elif is_steer:
-            response = await once(transport.steering.BatchSteer, request.steer, deadline)
-        else:
-            response = await once(transport.queue.BatchEnqueue, request.enqueue, deadline)
+    async def carry(self, requests: Sequence[Any], deadline: float) -> Any:
+        """Returns their results. Makes one attempt, as far as its caller can tell."""
+        kind = "steer" if isinstance(requests[0], steering_pb2.SteerRequest) else "enqueue"
+        wrapped = steering_pb2.SendRequest()
+        batch = getattr(wrapped, kind)
+        add = batch.requests.add
+        for request in requests:
+            add().CopyFrom(request)
+
+        transport, now = self._transport, monotonic()
+        is_busy = self._avoid_until < now < self._busy_until
         # A thread's call is quick as it is, and a stream would cost it two more threads.
         if not transport.blocking:
-            self._busy_until = monotonic() + _STREAM_SECONDS
-        return response.results
+            self._busy_until = now + _STREAM_SECONDS
+        if is_busy and (response := await self._stream(wrapped, deadline)):
+            return getattr(response, kind).results
+        method = transport.steering.BatchSteer if kind == "steer" else transport.queue.BatchEnqueue
+        return (await self._caller.once(method, batch, deadline)).results
 
     def avoid_streams(self) -> None:
-        """The replica that they reach is in trouble, and a new call may reach another."""
-        self._busy_until = 0.0
+        """For a while. Their replica may be in trouble, and a call may reach another."""
+        self._avoid_until = monotonic() + _STREAM_SECONDS
         while self._free:
             self._free.pop().call.cancel()
 

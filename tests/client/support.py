@@ -97,6 +97,7 @@ class Proxy:
         self._writers = set()
         self._tasks = set()
         self._up = True
+        self._held_replies = asyncio.Lock()
         self.dropping_replies = False
 
     async def __aenter__(self):
@@ -115,6 +116,10 @@ class Proxy:
             writer.transport.abort()
         self._writers.clear()
         self.dropping_replies = False
+
+    def holding_replies(self):
+        """They arrive when the `async with` block ends."""
+        return self._held_replies
 
     def go_down(self):
         self._up = False
@@ -137,6 +142,9 @@ class Proxy:
     async def _pipe(self, reader, writer, replies):
         try:
             while data := await reader.read(1 << 16):
+                if replies:
+                    async with self._held_replies:
+                        pass
                 if not (replies and self.dropping_replies) and not writer.is_closing():
                     writer.write(data)
         except ConnectionError:

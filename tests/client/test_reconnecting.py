@@ -16,7 +16,7 @@ def far_chat(far_client, session_id):
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr("steerq._runtime.run.PATIENCE", 1.0)
+    monkeypatch.setattr("steerq._runtime.pulling.PATIENCE", 1.0)
 
 
 async def losing_the_reply(proxy, observer, call, took_effect):

@@ -83,8 +83,20 @@ async def test_a_batch_whose_stream_breaks_takes_effect_once(traced, proxy, obse
     await until(observer, lambda status: len(status.queue) == 3)
     proxy.cut()
     assert (await lost).revision == 3
-    assert rpcs[:3] == ["BatchEnqueue", "Send", "BatchEnqueue"]
-    assert contents(await observer.messages()) == list("abc")
+    await traced.enqueue("d")
+    assert (rpcs[:2], set(rpcs[2:])) == (["BatchEnqueue", "Send"], {"BatchEnqueue"})
+    assert contents(await observer.messages()) == list("abcd")
+
+
+async def test_closing_a_client_ends_its_streams_on_a_channel_that_stays(steerq_server, session_id):
+    streams, address, token = Streams([]), steerq_server.address, steerq_server.token
+    async with grpc.aio.insecure_channel(
+        address, [("grpc.enable_http_proxy", 0)], interceptors=[streams]
+    ) as channel:
+        async with steerq.AsyncClient(address, token=token, channel=channel) as client:
+            for text in "ab":
+                await client.session(session_id).enqueue(text)
+        assert [each.done() for each in streams.calls] == [True]
 
 
 async def test_a_stream_that_broke_while_it_was_idle_costs_no_message(

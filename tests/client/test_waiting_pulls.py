@@ -12,7 +12,7 @@ async def begin_waiting(run, **options):
     """Returns the pull's future once its frame is on its way."""
     pull = asyncio.ensure_future(run.pull(wait=30, **options))
     blocking = getattr(run, "target", None)
-    while not (blocking._twin if blocking else run)._is_waiting:  # noqa: ASYNC110
+    while not (blocking._twin if blocking else run)._puller._is_waiting:  # noqa: ASYNC110
         await asyncio.sleep(0)
     return pull
 
@@ -26,6 +26,60 @@ async def test_a_cancelled_wait_claims_no_later_steer(asq, observer):
         async with asq.session(f"{observer.id}-other").run():
             await observer.cancel((await observer.steer("withdrawn", strict=True)).message)
         assert await run.pull() == []
+
+
+async def test_a_cancelled_wait_claims_no_queued_prompt(observer):
+    async with observer.run() as run:
+        pull = asyncio.ensure_future(run.pull(wait=30, include_queued=True))
+        await asyncio.sleep(0)
+        assert await run.pull() == []
+        await observer.enqueue("for later")
+        pull.cancel()
+        await asyncio.wait([pull])
+        assert await run.pull() == []
+        assert contents((await observer.status()).queue) == ["for later"]
+
+
+async def test_a_wait_gets_what_a_cancelled_one_claimed_and_claims_no_more(
+    steerq_server, proxy, observer
+):
+    async with (
+        steerq.AsyncClient(proxy.address, token=steerq_server.token) as client,
+        client.session(observer.id).run() as run,
+    ):
+        cancelled = await begin_waiting(run)
+        async with proxy.holding_replies():
+            await observer.steer("a")
+            await until(observer, lambda status: status.claimed)
+            cancelled.cancel()
+            await asyncio.wait([cancelled])
+            pull = await begin_waiting(run, limit=1)
+        async with asyncio.timeout(20):
+            assert contents(await pull) == ["a"]
+        await observer.cancel((await observer.steer("withdrawn", strict=True)).message)
+
+
+async def test_a_last_wait_whose_steer_arrives_after_its_time_leaves_the_run_open(
+    steerq_server, proxy, observer
+):
+    async with (
+        steerq.AsyncClient(proxy.address, token=steerq_server.token) as client,
+        client.session(observer.id).run() as run,
+    ):
+        async with proxy.holding_replies():
+            await observer.steer("just in time")
+            pull = asyncio.ensure_future(run.pull(wait=1e-9, final=True))
+            await until(observer, lambda status: status.claimed)
+        assert contents(await pull) == ["just in time"]
+        assert (await observer.status()).run.state == "running"
+
+
+async def test_those_who_wait_beside_a_pull_hear_of_its_steer(observer):
+    async with observer.run(preemption=True) as run:
+        pull = await begin_waiting(run)
+        others = asyncio.gather(run.wait_for_steer(20), run.wait_for_preempt(20))
+        await observer.steer("now", preempt=True)
+        assert (contents(await pull), await others) == (["now"], [True, True])
 
 
 async def test_two_waits_get_a_steer_each(chat):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import grpc
 
-from steerq._errors import RunStopped, SteerqError
+from steerq._errors import RunStopped, SteerqError, refusal
 from steerq._transport import Signal
 from steerq.v1 import frames_pb2, message_pb2, session_pb2
 
@@ -29,12 +29,16 @@ class Hold:
         self._seen: set[tuple[str, int]] = set()
         self.steers_waiting = False
         self.preempt = False
+        self.steers_received = 0
+        self.preempts_received = 0
 
         self.pausing = False
         self.paused = False
         self.stop: tuple[str, str] | None = None
         """The message and reason of why the handler must stop."""
         self.on_stop: Callable[[], None] | None = None
+        self.raises_on_stop = False
+        self.told_of_stop = False
         self.abandoned = False
         """This process gave the run up, so it ends as abandoned whatever its handler does."""
         self.finished = False
@@ -51,6 +55,15 @@ class Hold:
         """The handler gets no more steers."""
         return self.stop is not None or self.finished
 
+    @property
+    def has_steer(self) -> bool:
+        """A pull would return one."""
+        return self.steers_waiting or bool(self.inbox)
+
+    @property
+    def has_preempt(self) -> bool:
+        return self.preempt or any(each.preempt for each in self.inbox)
+
     def receive(self, messages: Iterable[message_pb2.Message], *, first: bool = False) -> None:
         """Takes in what a reply hands out. An attach repeats what is unconfirmed: skip that."""
         for message in messages:
@@ -66,6 +79,8 @@ class Hold:
                 self.turn.append(message)
             else:
                 self.inbox.append(message)
+                self.steers_received += 1
+                self.preempts_received += message.preempt
 
     def forget(self, handouts: Iterable[frames_pb2.Handout]) -> None:
         """The service has settled these, so no attach will repeat them."""
@@ -107,6 +122,26 @@ class Hold:
         if not self.finished:
             self.abandoned = True
             self.halt(message, reason)
+
+    def may_go_on(self) -> bool:
+        if self.over:
+            if self.raises_on_stop:
+                raise self.tell_of_stop()
+            return False
+        self.check_not_paused()
+        return True
+
+    def check_not_paused(self) -> None:
+        if self.paused:
+            raise refusal(
+                "The run is paused. Resume it first.",
+                "RUN_PAUSED",
+                grpc.StatusCode.FAILED_PRECONDITION,
+            )
+
+    def tell_of_stop(self) -> RunStopped:
+        self.told_of_stop = True
+        return self.stopped_error()
 
     def stopped_error(self) -> RunStopped:
         message, reason = self.stop or ("The run is over.", "RUN_ENDED")

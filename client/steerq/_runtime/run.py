@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from time import monotonic
 from typing import Any
 
 import grpc
@@ -11,8 +10,9 @@ import grpc
 from steerq._attachments import Transfers
 from steerq._errors import Conflict, invalid, refusal
 from steerq._runtime.hold import Hold
-from steerq._runtime.link import PATIENCE, Link
-from steerq._runtime.protocol import logger, new_hold_id
+from steerq._runtime.link import Link
+from steerq._runtime.protocol import new_hold_id
+from steerq._runtime.pulling import Puller
 from steerq._values import build, from_struct, to_struct
 from steerq._views.message import Attachment, Message
 from steerq._views.session import OUTCOMES, RunEnding, RunInfo, RunOutcome, ending_view, run_view
@@ -77,13 +77,10 @@ class RunFacts:
 class AsyncRun(RunFacts):
     """A live run, as its handler sees it."""
 
-    def __init__(self, link: Link, hold: Hold, *, raises_on_stop: bool) -> None:
+    def __init__(self, link: Link, hold: Hold) -> None:
         super().__init__(hold, [Message(each) for each in hold.turn])
         self._link = link
-        self._raises_on_stop = raises_on_stop
-        self._told_of_stop = False
-        self._pulls: list[object] = []
-        self._is_waiting = False
+        self._puller = Puller(link, hold)
 
     async def pull(
         self,
@@ -108,89 +105,10 @@ class AsyncRun(RunFacts):
         """
         frame = build(pb.PullFrame, limit=limit, max_bytes=max_bytes, include_queued=include_queued)
         with self._link.lock:
-            if wait and (steers := await self._pull_until(frame, monotonic() + wait)):
+            if wait and (steers := await self._puller.pull_within(frame, wait)):
                 return steers
             frame.final = final
-            return await self._pull_in_turn(frame)
-
-    async def _pull_until(self, frame: pb.PullFrame, deadline: float) -> list[Message]:
-        self._may_go_on()
-        steers = await self._pull_in_turn(frame) if frame.include_queued else []
-        while not (steers or self._hold.over) and (remaining := deadline - monotonic()) > 0:
-            if self._may_wait_at_service():
-                steers = await self._wait_at_service(frame, remaining)
-            elif await self._wait(self._can_pull_steer, remaining):
-                steers = await self._pull_in_turn(frame)
-        return steers
-
-    def _may_wait_at_service(self) -> bool:
-        """Only one pull at a time may, since each frame ends the wait of the one before."""
-        is_busy = self._is_waiting or self._pulls or self._hold.pausing or self._hold.paused
-        return self._link.protocol.in_contact and not is_busy and not self._has_steer()
-
-    async def _wait_at_service(self, frame: pb.PullFrame, timeout: float) -> list[Message]:
-        hold, protocol = self._hold, self._link.protocol
-        frame.wait = self._is_waiting = True
-        request = protocol.send(hold, "pull", frame)
-        frame.wait = False
-        try:
-            await hold.changed.wait(lambda: request.done or hold.over, timeout)
-        except BaseException:
-            if not (request.done or hold.over or hold.pausing):
-                protocol.send(hold, "ack", pb.AckFrame())  # Or the next steer would be claimed.
-            raise
-        finally:
-            self._is_waiting = False
-        if request.error and not hold.finished:
-            raise request.error
-        return self._take(frame) if request.answered and hold.inbox and not hold.pausing else []
-
-    def _take(self, frame: pb.PullFrame) -> list[Message]:
-        if not self._may_go_on():
-            return []
-        return [Message(each) for each in self._hold.take(frame.limit, frame.max_bytes)]
-
-    def _can_pull_steer(self) -> bool:
-        return self._has_steer() and self._link.protocol.open
-
-    async def _pull_in_turn(self, frame: pb.PullFrame) -> list[Message]:
-        hold, pulls, ticket = self._hold, self._pulls, object()
-        pulls.append(ticket)
-        try:
-            if len(pulls) > 1:
-                await hold.changed.wait(lambda: pulls[0] is ticket)
-            if self._may_go_on():
-                await self._claim(frame)
-            return self._take(frame)
-        finally:
-            pulls.remove(ticket)
-            if pulls:
-                hold.changed.notify()
-
-    async def _claim(self, frame: pb.PullFrame) -> None:
-        """Moves what waits at the service into the inbox."""
-        hold, protocol = self._hold, self._link.protocol
-        give_up = monotonic() + PATIENCE
-        while wanted := _remainder(frame, hold):
-            if protocol.in_contact:
-                request = protocol.send(hold, "pull", wanted)
-                hold.awaited_pull = request.frame.number
-                try:
-                    await self._link.answer(hold, request)
-                finally:
-                    hold.awaited_pull = 0
-                if request.answered:
-                    return
-                if not request.done:
-                    break
-            await hold.changed.wait(lambda: protocol.in_contact or hold.stop, give_up - monotonic())
-            if hold.over:
-                return
-            if not protocol.in_contact or monotonic() > give_up:
-                break
-        else:
-            return
-        logger.warning("steerq is out of reach, so run %r goes on without new steers.", self.id)
+            return await self._puller.pull(frame)
 
     async def ack(
         self, messages: Messages, *, index: int | None = None, saved: bool = False
@@ -245,14 +163,14 @@ class AsyncRun(RunFacts):
         """Sends news of messages, even for a stopped run: its ending depends on it."""
         hold, link = self._hold, self._link
         if frame.messages:
-            self._check_not_paused()
+            hold.check_not_paused()
             # A late saved ack still spares its messages a second hand-out.
             if not link.closing and (not hold.finished or getattr(frame, "saved", False)):
                 link.connect()
                 await link.answer(hold, link.protocol.send(hold, kind, frame))
         # Only once, so that a handler that is cleaning up can report all that it has to.
-        if hold.stop and not self._told_of_stop:
-            self._may_go_on()
+        if hold.stop and not hold.told_of_stop:
+            hold.may_go_on()
 
     async def download(self, attachment: Attachment | str) -> bytes:
         """The bytes of an upload that one of this session's messages names."""
@@ -265,13 +183,16 @@ class AsyncRun(RunFacts):
 
         It claims nothing. With `on_stop="signal"` a stop ends the wait too.
         """
-        return await self._wait(self._has_steer, timeout)
+        hold = self._hold
+        before = hold.steers_received  # A pull that waits too may take the steer at once.
+        return await self._wait(lambda: hold.has_steer or hold.steers_received > before, timeout)
 
     async def wait_for_preempt(self, timeout: float | None = None) -> bool:
         """As `wait_for_steer`, for a steer that asks to cut the model's stream."""
         hold = self._hold
+        before = hold.preempts_received
         return await self._wait(
-            lambda: hold.preempt or any(each.preempt for each in hold.inbox), timeout
+            lambda: hold.has_preempt or hold.preempts_received > before, timeout
         )
 
     async def wait_for_stop(self, timeout: float | None = None) -> bool:
@@ -279,15 +200,12 @@ class AsyncRun(RunFacts):
         await self._wait(lambda: False, timeout)
         return self.stopped
 
-    def _has_steer(self) -> bool:
-        return self._hold.steers_waiting or bool(self._hold.inbox)
-
     async def _wait(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         hold = self._hold
         with self._link.lock:
             await hold.changed.wait(lambda: condition() or hold.over, timeout)
             if hold.over:
-                return self._may_go_on()
+                return hold.may_go_on()
             return condition()
 
     async def pause(
@@ -315,7 +233,7 @@ class AsyncRun(RunFacts):
             hold_id=hold.hold_id,
         )
         with link.lock:
-            if self._may_go_on():
+            if hold.may_go_on():
                 request = link.protocol.send(hold, "pause", frame)
                 hold.pausing = True
                 if not await hold.changed.wait(
@@ -326,7 +244,7 @@ class AsyncRun(RunFacts):
                 if request.error and not hold.stop:
                     raise request.error
             if not hold.paused:
-                raise self._stopped()
+                raise hold.tell_of_stop()
 
     async def resume(self) -> None:
         """Takes the paused run up again. Raises RunStopped if it is over, or someone else has."""
@@ -341,27 +259,7 @@ class AsyncRun(RunFacts):
                 await self._link.acquire(hold, "resume", pb.ResumeFrame())
             except Conflict as error:
                 hold.stop, hold.finished = (error.message, error.reason), True
-                raise self._stopped() from None
-
-    def _may_go_on(self) -> bool:
-        if self._hold.over:
-            if self._raises_on_stop:
-                raise self._stopped()
-            return False
-        self._check_not_paused()
-        return True
-
-    def _stopped(self) -> Exception:
-        self._told_of_stop = True
-        return self._hold.stopped_error()
-
-    def _check_not_paused(self) -> None:
-        if self._hold.paused:
-            raise refusal(
-                "The run is paused. Resume it first.",
-                "RUN_PAUSED",
-                grpc.StatusCode.FAILED_PRECONDITION,
-            )
+                raise hold.tell_of_stop() from None
 
 
 def _name(messages: Messages, frame: _Report, index: int | None = None) -> list[pb.Handout]:
@@ -375,16 +273,3 @@ def _name(messages: Messages, frame: _Report, index: int | None = None) -> list[
             build(frame.messages.add, message_id=message.id, attempt=message.attempt, index=place)
         )
     return handouts
-
-
-def _remainder(frame: pb.PullFrame, hold: Hold) -> pb.PullFrame | None:
-    """What is left to ask for once the inbox is counted; None if the inbox is enough."""
-    if not hold.inbox:
-        return frame
-    count = frame.limit - len(hold.inbox)
-    size = frame.max_bytes - sum(each.payload.ByteSize() for each in hold.inbox)
-    if (frame.limit and count <= 0) or (frame.max_bytes and size <= 0):
-        return None
-    return pb.PullFrame(
-        limit=max(count, 0), max_bytes=max(size, 0), include_queued=frame.include_queued
-    )

@@ -122,16 +122,16 @@ class RunScope:
         await self.acquire()
         link, hold = self._link, self._hold
         with link.lock:
-            run = self._run = AsyncRun(link, hold, raises_on_stop=False)
+            run = AsyncRun(link, hold)
             try:
                 await run.ack(run.messages)
             except BaseException:
                 link.protocol.finish(hold)
                 raise
-            run._raises_on_stop = self._policy.on_stop == "cancel"
+            hold.raises_on_stop = self._policy.on_stop == "cancel"
             if not link.transport.blocking and (task := asyncio.current_task()):
                 self._task, self._earlier_cancellations = task, task.cancelling()
-                if run._raises_on_stop:
+                if hold.raises_on_stop:
                     hold.on_stop = self.cancel
                     if hold.stop:
                         task.get_loop().call_soon(self.cancel)
@@ -140,7 +140,7 @@ class RunScope:
     def cancel(self) -> None:
         """Cancels an async handler, once."""
         if self._task and not self._cancelled:
-            self._cancelled = self._run._told_of_stop = True
+            self._cancelled = self._hold.told_of_stop = True
             self._task.cancel()
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> bool:

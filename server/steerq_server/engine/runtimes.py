@@ -154,7 +154,7 @@ class RuntimeStream:
             self._offer(frame, frame.offer)
             return
         command = command_for(self._principal, self.id, frame)
-        if (held := self._held.get(command.key)) and (run := held.get(command.run_id)):
+        if run := self._held_run(command.key, command.run_id):
             if run.waiting_pull:
                 self._end_wait(run)
             if command.waits and run.is_quiet:
@@ -168,7 +168,7 @@ class RuntimeStream:
     def pull_for(self, session: Session) -> Job | None:
         """The pull that waits for the steers of a batch, for that batch to carry out too."""
         assert session.run
-        run = self._held.get(session.key, {}).get(session.run.id)
+        run = self._held_run(session.key, session.run.id)
         return self._take_waiting_pull(run) if run else None
 
     def _end_wait(self, run: HeldRun) -> None:
@@ -195,12 +195,9 @@ class RuntimeStream:
             self._let_go(key, run_id)
         elif command.takes_hold:
             self._hold(key, run_id).note(reply)
-        elif (held := self._held.get(key)) and (run := held.get(run_id)):
+        elif run := self._held_run(key, run_id):
             run.note(reply)
-        frame = self._send(command.key[1], run_id, result.entries)
-        frame.number = command.frame.number
-        frame.reply.CopyFrom(reply)
-        self._unanswered -= 1
+        self._reply(command.frame, result.entries).reply.CopyFrom(reply)
 
     def _offer(self, frame: RuntimeFrame, request: OfferFrame) -> None:
         pool = check_id("pool", request.pool or "default")
@@ -267,6 +264,10 @@ class RuntimeStream:
                     ended.outcome = session.last_outcome
                 self._let_go(session.key, run_id)
 
+    def _held_run(self, key: Key, run_id: str) -> HeldRun | None:
+        held = self._held.get(key)
+        return held.get(run_id) if held else None
+
     def _hold(self, key: Key, run_id: str) -> HeldRun:
         if self._closed:
             return HeldRun()
@@ -293,10 +294,9 @@ class RuntimeStream:
         self._add_frame = self._response.frames.add
         self._unsent: list[Sequence[Entry]] = []
 
-    def _reply(self, to: RuntimeFrame) -> ServiceFrame:
-        """For a frame whose ids may not have been checked."""
+    def _reply(self, to: RuntimeFrame, entries: Sequence[Entry] = ()) -> ServiceFrame:
         self._unanswered -= 1
-        frame = self._send(to.session_id[: limits.ID_BYTES], to.run_id[: limits.ID_BYTES])
+        frame = self._send(to.session_id[: limits.ID_BYTES], to.run_id[: limits.ID_BYTES], entries)
         frame.number = to.number
         return frame
 
