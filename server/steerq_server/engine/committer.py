@@ -36,7 +36,7 @@ _LANES = 2
 # A batch has a fixed cost of several commands, so fewer than this wait for the lane that is busy.
 _WORTH_A_LANE = 24
 # gRPC hands over new calls one at a time, each some turns of the event loop after the last. The
-# fuller the last batch, the likelier another call is, so this many are waited for each it had.
+# fuller the last batch, the likelier another call: a lane waits this many for each session it had.
 _TURNS_TO_ARRIVE = 6
 _Ts = TypeVarTuple("_Ts")
 

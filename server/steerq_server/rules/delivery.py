@@ -165,7 +165,6 @@ class Ack(_Report):
 
     def _acknowledge(self, session: Session, context: Context, entries: list[Entry]) -> None:
         saved = self.frame.ack.saved
-        cause = session_pb2.EVENT_KIND_MESSAGES_SAVED
         for entry in entries:
             if saved:
                 acknowledged = entry.closed(DELIVERED)
@@ -176,12 +175,13 @@ class Ack(_Report):
                 acknowledged.head.index = handout.index
             session.put(acknowledged)
 
-            if entry.head.state != INJECTED and cause != session_pb2.EVENT_KIND_STEER_APPLIED:
-                cause = (
-                    session_pb2.EVENT_KIND_STEER_APPLIED
-                    if entry.head.boundary
-                    else session_pb2.EVENT_KIND_TURN_ACKNOWLEDGED
-                )
+        boundaries = [entry.head.boundary for entry in entries if entry.head.state != INJECTED]
+        if any(boundaries):
+            cause = session_pb2.EVENT_KIND_STEER_APPLIED
+        elif boundaries:
+            cause = session_pb2.EVENT_KIND_TURN_ACKNOWLEDGED
+        else:
+            cause = session_pb2.EVENT_KIND_MESSAGES_SAVED
         session.record(cause, context)
 
 

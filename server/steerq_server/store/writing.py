@@ -148,7 +148,7 @@ class Write:
             used[1:], try_locks=try_locks, assuming=bool(assumed), lone=len(self._sessions) == 1
         )
         won = await link.fetch(statement, values)
-        if won and won[0][0] is None:
+        if won and won[0][0] is None:  # A row of nulls stands for them all.
             return {session.key for session in self._sessions}
         return {(row[0], row[1]) for row in won}
 
