@@ -13,7 +13,7 @@ def main():
         "make bench ARGS=", description="Needs redis-server and chromium."
     )
     parser.add_argument("only", nargs="*", help="run the trials with any of these in their names")
-    parser.add_argument("--rounds", type=int, default=5, help="of each comparison (default 5)")
+    parser.add_argument("--rounds", type=int, default=9, help="of each comparison (default 9)")
     parser.add_argument("--seconds", type=float, default=3, help="for each trial (default 3)")
     parser.add_argument("--smoke", action="store_true", help="only check that the trials run")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
