@@ -10,7 +10,7 @@ def test_every_field_of_a_session_record_is_read_and_written_again():
     parts = [record, record.config, record.run, record.hold]
     for part in parts:
         for field in part.DESCRIPTOR.fields:
-            if not (field.message_type or field.is_repeated):
+            if type(field.default_value) in OTHER_THAN_DEFAULT:
                 setattr(part, field.name, OTHER_THAN_DEFAULT[type(field.default_value)])
     assert len(record.ListFields()) == len(SessionRecord.DESCRIPTOR.fields)
 

@@ -82,7 +82,7 @@ class Requests(SimpleQueue):
 def reason_of(error):
     if isinstance(error, steerq.SteerqError):
         return error.reason
-    return dict(error.trailing_metadata()).get("steerq-reason") or error.code().name
+    return dict(list(error.trailing_metadata())).get("steerq-reason") or error.code().name
 
 
 @contextmanager
