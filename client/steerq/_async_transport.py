@@ -113,8 +113,8 @@ class _Signal:
 
     def notify(self) -> None:
         for waiter, condition in self._waiters.items():
-            if not waiter.done() and condition():
-                waiter.set_result(True)
+            if condition():
+                _wake(waiter, True)
 
     async def wait(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         loop = asyncio.get_running_loop()
@@ -124,7 +124,7 @@ class _Signal:
             if not in_time:
                 return False
             waiter = loop.create_future()
-            timer = None if deadline is None else loop.call_at(deadline, _time_out, waiter)
+            timer = None if deadline is None else loop.call_at(deadline, _wake, waiter, False)
             self._waiters[waiter] = condition
             try:
                 in_time = await waiter
@@ -135,6 +135,6 @@ class _Signal:
         return True
 
 
-def _time_out(waiter: asyncio.Future[bool]) -> None:
+def _wake(waiter: asyncio.Future[bool], in_time: bool) -> None:
     if not waiter.done():
-        waiter.set_result(False)
+        waiter.set_result(in_time)

@@ -13,21 +13,9 @@ from contextlib import aclosing
 
 from google.protobuf.message_factory import GetMessageClass
 
-from steerq.v1 import (
-    queue_pb2,
-    queue_pb2_grpc,
-    settings_pb2,
-    settings_pb2_grpc,
-    steering_pb2,
-    steering_pb2_grpc,
-)
+from steerq.v1 import queue_pb2_grpc, settings_pb2_grpc, steering_pb2_grpc
+from tests.service.queue.support import METHODS
 
-_METHODS = {
-    method.name: method
-    for module in (queue_pb2, settings_pb2, steering_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-    for method in service.methods
-}
 _ENVELOPE = struct.Struct(">BI")
 _END_OF_STREAM = 2
 
@@ -42,7 +30,7 @@ def grpc_caller(channel, server):
     headers = [("authorization", f"Bearer {server.token}")]
 
     async def call(name, *requests):
-        method = _METHODS[name]
+        method = METHODS[name]
         if method.client_streaming and method.server_streaming:
             return stubs[name](metadata=headers)
         sent = [GetMessageClass(method.input_type)(**each) for each in requests]
@@ -61,7 +49,7 @@ def http_caller(http, server):
     stream_headers = headers | {"content-type": "application/connect+json"}
 
     async def call(name, *requests):
-        method = _METHODS[name]
+        method = METHODS[name]
         url = f"{server.http_url}/{method.containing_service.full_name}/{name}"
         if not (method.client_streaming or method.server_streaming):
             response = await http.post(url, json=requests[0], headers=headers)

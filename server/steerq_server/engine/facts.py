@@ -44,7 +44,7 @@ class Facts:
         now = _monotonic() + self._clock_offset
         will_write = False
         for session in sessions:
-            if not session.is_ours or (session.due_at and is_due(session, now + CLOCK_TOLERANCE)):
+            if not session.is_ours or is_due(session, now + CLOCK_TOLERANCE):
                 return None
             for job in batch[session.key]:
                 command = job.command

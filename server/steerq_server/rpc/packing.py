@@ -1,6 +1,7 @@
 """Fits messages into replies that any gRPC client accepts with its default limit of 4 MiB."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message as Proto
@@ -59,11 +60,7 @@ class Allowance:
 def in_parts(whole: _P, contents: Sequence[Sequence[Entry]], field: str) -> Iterable[_P]:
     """Gives each of a stream message's frames or updates its messages, splitting it if need be."""
     items = getattr(whole, field)
-    size = whole.ByteSize()
-    for entries in contents:
-        for entry in entries:
-            size += entry.body.length + _HEAD_BYTES + limits.REASON_BYTES
-    if size > ROOM:
+    if whole.ByteSize() + sum(map(size_of, chain.from_iterable(contents))) > ROOM:
         return _split(zip(items, contents, strict=True), type(whole), field)
     for index, entries in enumerate(contents):
         if entries:

@@ -12,7 +12,7 @@ from typing import Generic, Protocol, TypeVar
 
 from steerq.v1.message_pb2 import Actor
 from steerq_server.rules.access import Action, authorize
-from steerq_server.rules.callers import Principal, as_actor, as_itself
+from steerq_server.rules.callers import Principal, as_actor
 from steerq_server.rules.context import Context, Key, Outcome, Receipt, ReceiptKey
 from steerq_server.rules.entry import Entry, state_name
 from steerq_server.rules.errors import Refusal
@@ -60,7 +60,6 @@ class _Mutation(Protocol):
     def actor(self) -> Actor: ...
     @property
     def request_id(self) -> str: ...
-    def HasField(self, field_name: "str", /) -> bool: ...
     def ClearField(self, field_name: "str", /) -> None: ...
     def DiscardUnknownFields(self) -> None: ...
     def SerializeToString(self) -> bytes: ...
@@ -81,15 +80,12 @@ class Request(Command, Generic[_R]):
         mutation: _Mutation = request  # type: ignore[assignment]
         self.request = request
         self.key = principal.tenant, check_id("session_id", mutation.session_id)
-        if mutation.HasField("actor"):
-            self.caller = as_actor(principal, mutation.actor)
-            mutation.ClearField("actor")
-        else:
-            self.caller = as_itself(principal)
+        self.caller = as_actor(principal, mutation.actor)
         self.request_id = check_optional_id("request_id", mutation.request_id)
         if self.request_id:
             self.receipt_key = self.request_id, self.caller.identity
-        # What remains, without the actor, is what makes two requests the same.
+        # What remains is what makes two requests the same.
+        mutation.ClearField("actor")
         mutation.DiscardUnknownFields()
         self.validate()
 

@@ -9,6 +9,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from steerq.v1 import errors_pb2, session_pb2
 from steerq.v1.frames_pb2 import Reply
 from steerq.v1.message_pb2 import Attachment
+from steerq_server.rules.clock import timestamp
 from steerq_server.rules.entry import Entry
 from steerq_server.rules.settings import Settings
 
@@ -63,6 +64,6 @@ class Context:
     event: session_pb2.Event = field(init=False)  # What all of the batch's events have in common.
 
     def __post_init__(self) -> None:
+        self.timestamp = timestamp(self.now)
         self.event = session_pb2.Event(capacity=self.settings.max_per_session)
-        self.timestamp = self.event.time
-        self.timestamp.seconds, self.timestamp.nanos = divmod(self.now * 1000, 1_000_000_000)
+        self.event.time.CopyFrom(self.timestamp)

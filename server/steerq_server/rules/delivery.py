@@ -131,13 +131,10 @@ class _Report(Frame):
         ]
 
     def skipped(self, matched: list[Entry]) -> list[str]:
+        if len(matched) == len(self.handouts):
+            return []
         ids = {entry.id for entry in matched}
         return [each for each in self.handouts if each not in ids]
-
-    def answer(self, session: Session, matched: list[Entry]) -> Outcome:
-        if len(matched) == len(self.handouts):
-            return answer(session)
-        return answer(session, skipped_ids=self.skipped(matched))
 
 
 class Ack(_Report):
@@ -161,7 +158,7 @@ class Ack(_Report):
         entries = self.matching(session, _HANDED_OUT_OR_WAITING if saved else (CLAIMED,))
         if entries:
             self._acknowledge(session, context, entries)
-        return self.answer(session, entries)
+        return answer(session, skipped_ids=self.skipped(entries))
 
     def _acknowledge(self, session: Session, context: Context, entries: list[Entry]) -> None:
         saved = self.frame.ack.saved
@@ -195,7 +192,7 @@ class Release(_Report):
         if entries:
             release(session, entries)
             session.record(session_pb2.EVENT_KIND_MESSAGES_RELEASED, context)
-        return self.answer(session, entries)
+        return answer(session, skipped_ids=self.skipped(entries))
 
 
 def release(session: Session, entries: list[Entry]) -> None:
@@ -222,4 +219,4 @@ class Reject(_Report):
             for entry in entries:
                 session.put(entry.closed(FAILED, failure_reason=self.reason))
             session.record(session_pb2.EVENT_KIND_MESSAGES_REJECTED, context)
-        return self.answer(session, entries)
+        return answer(session, skipped_ids=self.skipped(entries))

@@ -39,7 +39,7 @@ def copied(proto: _P) -> _P:
 
 def changed(proto: _P, **fields: object) -> _P:
     """A copy with other values; None clears a field."""
-    copy = proto.__deepcopy__()
+    copy = copied(proto)
     for name, value in fields.items():
         if isinstance(value, _SCALARS):
             setattr(copy, name, value)
@@ -72,7 +72,7 @@ class Body(NamedTuple):
         message = Message()
         message.payload.CopyFrom(payload)
         message.request_ids.extend(request_ids)
-        return cls(message.SerializeToString(), payload_size(payload), upload_ids(payload))
+        return cls.encode(message)
 
     @classmethod
     def encode(cls, message: Message) -> "Body":
@@ -131,7 +131,7 @@ class Entry(NamedTuple):
 
     def closed(self, state: MessageState.ValueType, **fields: object) -> "Entry":
         """In a final state, without the marks that only mean something while it is open."""
-        head = changed(self.head, **fields) if fields else copied(self.head)
+        head = changed(self.head, **fields)
         head.state = state
         head.held = head.send_now = False
         head.ClearField("expires_at")

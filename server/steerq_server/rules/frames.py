@@ -66,8 +66,7 @@ def answer(
     reply = Reply()
     reply.revision = session.revision
     reply.state = session.run.state if session.run else session_pb2.RUN_STATE_ENDED
-    if session.count(STEERING):
-        reply.steers_waiting, reply.preempt = signals(session)
+    reply.steers_waiting, reply.preempt = signals(session)
     if run is not None:
         reply.run.CopyFrom(run)
     if ending is not None:

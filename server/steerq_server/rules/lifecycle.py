@@ -9,7 +9,7 @@ from steerq_server.rules.callers import Caller
 from steerq_server.rules.command import Command, Request
 from steerq_server.rules.context import Context, Key, Outcome
 from steerq_server.rules.endings import end_run
-from steerq_server.rules.entry import CANCELLED, OPEN, changed
+from steerq_server.rules.entry import CANCELLED, OPEN, copied
 from steerq_server.rules.errors import invalid
 from steerq_server.rules.session import DEFAULT_CONFIG, Session
 from steerq_server.rules.validation import check_count, check_optional_id, check_user_id
@@ -65,7 +65,7 @@ class Configure(Request[queue_pb2.ConfigureSessionRequest]):
             check_optional_id(field, getattr(config, field))
 
     def decide(self, session: Session, context: Context) -> Outcome:
-        config = changed(session.config)
+        config = copied(session.config)
         self.mask.MergeMessage(self.request.config, config, replace_repeated_field=True)
         session.config = config
         session.record(session_pb2.EVENT_KIND_SESSION_CONFIGURED, context, config=config)

@@ -249,19 +249,20 @@ class Session:
         return changes
 
     def _swap(self, entry_id: str, entry: Entry | None) -> Entry | None:
-        if old := self.entries.pop(entry_id, None):
-            _, head, body = old
-            order = self._order[state := head.state]
-            del order[bisect_left(order, (head.position, entry_id))]
-            self.open_bytes -= body.size
-            if state == QUEUED:
-                self.held_count -= head.held
-                self.send_now_count -= head.send_now
-        if entry and (state := entry.head.state) in OPEN:
-            _, head, body = self.entries[entry_id] = entry
-            insort(self._order[state], (head.position, entry_id))
-            self.open_bytes += body.size
-            if state == QUEUED:
-                self.held_count += head.held
-                self.send_now_count += head.send_now
+        old = self.entries.pop(entry_id, None)
+        if old:
+            order = self._order[old.head.state]
+            del order[bisect_left(order, (old.head.position, entry_id))]
+            self._tally(old, -1)
+        if entry and entry.head.state in OPEN:
+            self.entries[entry_id] = entry
+            insort(self._order[entry.head.state], (entry.head.position, entry_id))
+            self._tally(entry, 1)
         return old
+
+    def _tally(self, entry: Entry, sign: int) -> None:
+        self.open_bytes += sign * entry.body.size
+        head = entry.head
+        if head.state == QUEUED:
+            self.held_count += sign * head.held
+            self.send_now_count += sign * head.send_now
